@@ -1,0 +1,17 @@
+//! Tidegate, a rate limiter for Envoy and Istio.
+//!
+//! Each module uses only those declared above it. Only `filter` talks to the host; everything else
+//! takes the time as an argument and runs on any target.
+
+// A panic kills the worker's VM, and every later request on it gets 503.
+#![cfg_attr(not(test), deny(clippy::unwrap_used, clippy::expect_used, clippy::panic))]
+
+pub mod time;
+
+pub mod digest;
+
+pub mod request;
+
+pub mod algorithm;
+
+pub mod policy;

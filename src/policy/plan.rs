@@ -1,0 +1,48 @@
+//! What a policy asks of one request.
+
+use std::rc::Rc;
+
+use crate::algorithm::Limit;
+use crate::digest::Digest;
+
+#[derive(Debug, Default)]
+pub struct Plan {
+    /// In the order of the rules. No two have the same rule and client.
+    pub charges: Vec<Charge>,
+    /// In the order of the rules, and at most one for each.
+    pub bad_requests: Vec<BadRequest>,
+    /// The address was needed, and it was one that the caller chose.
+    pub untrusted_address: bool,
+}
+
+/// One client's use of one rule.
+#[derive(Clone, Debug)]
+pub struct Charge {
+    /// An index into the policy's rules.
+    pub rule: usize,
+    /// The hash of the policy's name, the rule's name and the key.
+    pub client: Digest,
+    /// No two use the same counter. Empty when an override makes the client unlimited.
+    pub limits: Rc<[Limit]>,
+    /// What is taken first.
+    pub cost: u64,
+    /// The response header, in lower case, that corrects the cost.
+    pub cost_header: Option<Rc<str>>,
+    /// Clients share this counter by fallback, so it is never banned.
+    pub shared_by_fallback: bool,
+}
+
+/// A reason to answer 400.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct BadRequest {
+    pub rule: usize,
+    /// As the policy writes it, such as `header:x-api-key`.
+    pub source: Rc<str>,
+    pub cause: BadRequestCause,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BadRequestCause {
+    Missing,
+    TooManyValues,
+}

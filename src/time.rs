@@ -1,0 +1,51 @@
+//! Time, in whole milliseconds.
+
+/// An instant since the Unix epoch, or a span.
+pub type Millis = u64;
+
+pub const SECOND: Millis = 1_000;
+pub const DAY: Millis = 86_400 * SECOND;
+
+/// The last instant that a stored entry can name, in the year 2109. Clocks are clamped to it, so
+/// that adding a window to the time cannot overflow.
+pub const END_OF_TIME: Millis = (1 << 42) - 1;
+
+/// The start of the UTC calendar month after the one that holds `instant`.
+pub fn next_month(instant: Millis) -> Millis {
+    // Counted from 1 March 1968, a leap day is the last of every 1,461 days, until 2100.
+    const DAYS_BEFORE_EPOCH: u64 = 671;
+    const MARCH_2100: u64 = 47_541;
+    const MONTHS_FROM_MARCH: [u64; 11] = [31, 30, 31, 30, 31, 31, 30, 31, 30, 31, 31];
+
+    let today = instant / DAY;
+    let day_of_cycle = (today + DAYS_BEFORE_EPOCH + u64::from(today >= MARCH_2100)) % 1_461;
+    let year_of_cycle = (day_of_cycle / 365).min(3);
+    let day_of_year = day_of_cycle - year_of_cycle * 365;
+    let is_leap = year_of_cycle == 3 && !(MARCH_2100 - 365..MARCH_2100).contains(&today);
+
+    let mut month_end = 0;
+    for days in MONTHS_FROM_MARCH {
+        month_end += days;
+        if day_of_year < month_end {
+            return (today + month_end - day_of_year) * DAY;
+        }
+    }
+    (today + 365 + u64::from(is_leap) - day_of_year) * DAY
+}
+
+#[cfg(all(test, not(target_family = "wasm")))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn months_agree_with_a_calendar_library_on_every_day() {
+        for day in 0..END_OF_TIME / DAY {
+            let instant = day * DAY + day % 2 * (DAY - 1);
+            let date = jiff::Timestamp::from_millisecond(instant as i64)
+                .unwrap()
+                .to_zoned(jiff::tz::TimeZone::UTC);
+            let next = date.last_of_month().unwrap().tomorrow().unwrap().start_of_day().unwrap();
+            assert_eq!(next_month(instant) as i64, next.timestamp().as_millisecond(), "{date}");
+        }
+    }
+}
