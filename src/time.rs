@@ -39,13 +39,13 @@ mod tests {
 
     #[test]
     fn months_agree_with_a_calendar_library_on_every_day() {
+        let mut date = jiff::civil::date(1970, 1, 1);
         for day in 0..END_OF_TIME / DAY {
-            let instant = day * DAY + day % 2 * (DAY - 1);
-            let date = jiff::Timestamp::from_millisecond(instant as i64)
-                .unwrap()
-                .to_zoned(jiff::tz::TimeZone::UTC);
-            let next = date.last_of_month().unwrap().tomorrow().unwrap().start_of_day().unwrap();
-            assert_eq!(next_month(instant) as i64, next.timestamp().as_millisecond(), "{date}");
+            let days_left = (date.days_in_month() - date.day() + 1) as u64;
+            for instant in [day * DAY, (day + 1) * DAY - 1] {
+                assert_eq!(next_month(instant), (day + days_left) * DAY, "{date}");
+            }
+            date = date.tomorrow().unwrap();
         }
     }
 }
