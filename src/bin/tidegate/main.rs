@@ -1,6 +1,7 @@
 //! The command-line tool.
 
 mod check;
+mod demo;
 mod explain;
 mod policy_file;
 mod render;
@@ -27,6 +28,9 @@ enum Command {
     Render(render::Args),
     /// Print the policy's JSON Schema
     Schema(schema::Args),
+    /// Start and stop the demos of the Makefile
+    #[command(hide = true)]
+    Demo(demo::Args),
 }
 
 fn main() -> ExitCode {
@@ -36,6 +40,7 @@ fn main() -> ExitCode {
         Command::Replay(args) => replay::run(args),
         Command::Render(args) => render::run(args),
         Command::Schema(args) => schema::run(args),
+        Command::Demo(args) => demo::run(args),
     };
     result.unwrap_or_else(|error| {
         if is_closed_pipe(&error) {
