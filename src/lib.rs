@@ -10,8 +10,14 @@ pub mod time;
 
 pub mod digest;
 
+mod varint;
+
 pub mod request;
 
 pub mod algorithm;
 
 pub mod policy;
+
+pub mod store;
+
+pub mod limiter;

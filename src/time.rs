@@ -10,6 +10,44 @@ pub const DAY: Millis = 86_400 * SECOND;
 /// that adding a window to the time cannot overflow.
 pub const END_OF_TIME: Millis = (1 << 42) - 1;
 
+/// Which clock a counter runs on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Clock {
+    Proxy,
+    Redis,
+}
+
+/// One instant, as both clocks tell it.
+#[derive(Clone, Copy, Debug)]
+pub struct Now {
+    proxy: Millis,
+    redis: Millis,
+}
+
+impl Now {
+    pub fn new(proxy: Millis, redis: Millis) -> Self {
+        Self { proxy: proxy.min(END_OF_TIME), redis: redis.min(END_OF_TIME) }
+    }
+
+    #[inline]
+    pub fn on(self, clock: Clock) -> Millis {
+        match clock {
+            Clock::Proxy => self.proxy,
+            Clock::Redis => self.redis,
+        }
+    }
+
+    pub fn earlier_by(self, span: Millis) -> Self {
+        Self { proxy: self.proxy.saturating_sub(span), redis: self.redis.saturating_sub(span) }
+    }
+}
+
+impl From<Millis> for Now {
+    fn from(instant: Millis) -> Self {
+        Self::new(instant, instant)
+    }
+}
+
 /// The start of the UTC calendar month after the one that holds `instant`.
 pub fn next_month(instant: Millis) -> Millis {
     // Counted from 1 March 1968, a leap day is the last of every 1,461 days, until 2100.

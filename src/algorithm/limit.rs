@@ -66,9 +66,9 @@ impl Limit {
         Self { limit, burst, max_delay: 0, algorithm, window, align, counter_id: id.finish().low }
     }
 
-    /// The same limit on a counter of its own, which no limit of a policy can share.
-    pub fn set_apart(mut self, purpose: &str) -> Self {
-        self.counter_id ^= Digest::of(purpose.as_bytes()).low;
+    /// The same limit on the counter of this name, which no limit of a policy can share.
+    pub fn named(mut self, purpose: &str) -> Self {
+        self.counter_id = Digest::of(purpose.as_bytes()).low;
         self
     }
 

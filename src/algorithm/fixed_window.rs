@@ -1,0 +1,61 @@
+//! One count for each window. State: the count. It expires when its window ends.
+
+use super::{Align, Limit, MAX_USED, Mark, Stored, Tally, Window, sum};
+use crate::digest::Digest;
+use crate::time::{END_OF_TIME, Millis, next_month};
+use crate::varint;
+
+pub struct FixedWindow {
+    used: u64,
+    end: Millis,
+}
+
+/// The end of the window that a request at `now` would open.
+pub fn window_end(limit: &Limit, client: Digest, now: Millis) -> Millis {
+    let span = limit.span();
+    match (limit.window(), limit.align()) {
+        (Window::Month, _) => next_month(now),
+        (_, Align::FirstRequest) => now + span,
+        (_, Align::Clock) => now + span - now % span,
+        (_, Align::Staggered) => now + span - (now + client.high % span) % span,
+    }
+}
+
+impl FixedWindow {
+    #[inline]
+    pub fn load(limit: &Limit, stored: Option<Stored>, client: Digest, now: Millis) -> Self {
+        match stored {
+            // If the clock has stepped back, the later window stays in force.
+            Some(Stored { expires, mut state }) => {
+                Self { used: varint::take(&mut state, MAX_USED), end: expires }
+            }
+            None => Self { used: 0, end: window_end(limit, client, now).min(END_OF_TIME) },
+        }
+    }
+}
+
+impl Tally for FixedWindow {
+    fn used(&self) -> u64 {
+        self.used
+    }
+
+    fn falls_to(&self, _target: u64) -> Millis {
+        self.end
+    }
+
+    fn add(&mut self, amount: u64, _holder: u64) -> Mark {
+        self.used = sum(self.used, amount);
+        self.end
+    }
+
+    fn give_back(&mut self, amount: u64, window_end: Mark) {
+        if window_end == self.end {
+            self.used = self.used.saturating_sub(amount);
+        }
+    }
+
+    fn save(&self, state: &mut Vec<u8>) -> Option<Millis> {
+        varint::push(state, self.used);
+        (self.used > 0).then_some(self.end)
+    }
+}

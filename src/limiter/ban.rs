@@ -1,0 +1,89 @@
+//! Bans, made of ordinary counters: a log of strikes, and a window of one that the last strike opens.
+
+use super::{Change, Counters, Line, Role};
+use crate::algorithm::{Algorithm, Align, Limit, MAX_AMOUNT, Quota, Verdict, Window};
+use crate::policy::Rule;
+use crate::store::Page;
+use crate::time::Now;
+
+pub(super) struct BanCounters {
+    ban: Limit,
+    strikes: Limit,
+    unsettled: Option<Limit>,
+}
+
+impl BanCounters {
+    pub fn of(rule: &Rule) -> Option<Box<Self>> {
+        let ban = rule.ban?;
+        let in_force =
+            Limit::new(Algorithm::FixedWindow, 1, Window::Span(ban.duration), Align::FirstRequest);
+        let strikes =
+            Limit::new(Algorithm::SlidingLog, ban.after, Window::Span(ban.within), Align::Clock);
+        let unsettled = Limit::new(Algorithm::Concurrency, MAX_AMOUNT, Window::None, Align::Clock);
+        Some(Box::new(Self {
+            ban: in_force.named("ban"),
+            strikes: strikes.named(&format!("strikes within {}", ban.within)),
+            unsettled: rule.count.is_some().then(|| unsettled.named("unsettled")),
+        }))
+    }
+
+    /// The role, limit and amount of each line that a request of this cost needs.
+    pub fn parts(&self, cost: u64) -> impl Iterator<Item = (Role, &Limit, u64)> {
+        let unsettled = self.unsettled.as_ref().map(|limit| (Role::Unsettled, limit, cost));
+        [(Role::Ban, &self.ban, 1), (Role::Strikes, &self.strikes, 1)].into_iter().chain(unsettled)
+    }
+}
+
+/// Under a ban, none of the client's limits has anything left before it ends.
+pub(super) fn extend_waits(lines: &mut [Line], now: Now) {
+    let ban = lines.iter().find(|line| line.role == Role::Ban && line.verdict.rejects());
+    if let Some(ends) = ban.map(|ban| ban.quota.reset) {
+        wait_until(lines, ends, now);
+    }
+}
+
+fn wait_until(lines: &mut [Line], ends: u64, now: Now) {
+    for line in lines.iter_mut().filter(|line| line.role == Role::Limit) {
+        let reset = if line.verdict.rejects() { line.quota.reset.max(ends) } else { ends };
+        line.quota = Quota { remaining: 0, reset };
+        line.verdict = line.verdict.max(Verdict::Wait(ends.saturating_sub(now.on(line.clock))));
+    }
+}
+
+/// Records that one client's lines have rejected a request, and bans it if that is the last strike.
+pub fn strike(counters: &mut Counters, page: &mut Page, lines: &mut [Line], now: Now) {
+    let with_role = |role| lines.iter().find(|line| line.role == role);
+    let (Some(ban), Some(strikes)) = (with_role(Role::Ban), with_role(Role::Strikes)) else {
+        return;
+    };
+    let time = now.on(ban.clock);
+    let mut read = |line: &Line, slack| {
+        let mut reading = (0, Verdict::Pass);
+        counters.with_meter(page, line, time, |meter| {
+            reading = (meter.used(), meter.verdict_with_slack(line.amount, slack));
+            false
+        });
+        reading
+    };
+    if read(ban, 0).1.rejects() {
+        return;
+    }
+    let unsettled = with_role(Role::Unsettled).map_or(0, |line| read(line, 0).0);
+    let mut limits = lines.iter().filter(|line| line.role == Role::Limit);
+    if !limits.any(|line| read(line, if line.is_slot() { 0 } else { unsettled }).1.rejects()) {
+        return;
+    }
+
+    if read(strikes, 0).0 + 1 < strikes.limit.limit {
+        return counters.change(page, &mut strikes.clone(), Change::Add(1), now);
+    }
+    if let Some(entry) = page.find(strikes.tag()) {
+        page.remove(entry);
+    }
+    let mut ends = time;
+    counters.with_meter(page, ban, time, |meter| {
+        ends = meter.add(1, 0);
+        true
+    });
+    wait_until(lines, ends, now);
+}

@@ -1,0 +1,103 @@
+//! What happens after a request is admitted: its response corrects the charge, and its end frees slots.
+
+use super::{Change, Limiter, Line, Role, Standing, Tab};
+use crate::algorithm::MAX_AMOUNT;
+use crate::store::SharedData;
+use crate::time::Now;
+
+/// The parts of a response that a policy can read.
+pub trait Upstream {
+    fn status(&self) -> Option<u16>;
+
+    /// `name` is in lower case.
+    fn header(&self, name: &str) -> Option<Vec<u8>>;
+}
+
+/// A response of which only the status is known, as in a log.
+impl Upstream for Option<u16> {
+    fn status(&self) -> Option<u16> {
+        *self
+    }
+
+    fn header(&self, _name: &str) -> Option<Vec<u8>> {
+        None
+    }
+}
+
+/// A change to a counter that Redis keeps.
+#[derive(Debug)]
+pub struct Adjustment {
+    pub line: Line,
+    pub change: Change,
+}
+
+impl<S: SharedData> Limiter<S> {
+    /// Gives back what the response's status does not count, and corrects costs from its headers.
+    pub fn settle(&mut self, tab: &mut Tab, upstream: &impl Upstream, now: Now) {
+        if tab.standing != Standing::Admitted || !std::mem::take(&mut tab.awaits_response) {
+            return;
+        }
+        let policy = self.policy.clone();
+        let mut status = None;
+        for line in &mut tab.lines {
+            if line.role == Role::Unsettled {
+                self.release(line, now);
+            }
+            if line.role != Role::Limit || line.is_slot() {
+                continue;
+            }
+            let counted = policy.rules[line.rule].count.as_ref().is_none_or(|counted| {
+                let status = *status.get_or_insert_with(|| upstream.status());
+                status.is_none_or(|status| counted.iter().any(|range| range.contains(&status)))
+            });
+            let reported = || parse_cost(&upstream.header(line.cost_header.as_ref()?)?);
+            let cost = if counted { reported().unwrap_or(line.amount) } else { 0 };
+            if cost < line.amount {
+                self.adjust(line, Change::GiveBack(line.amount - cost), now);
+            } else if cost > line.amount {
+                self.adjust(line, Change::Add(cost - line.amount), now);
+            }
+        }
+    }
+
+    /// Frees the slots of a request that has ended, however it ended.
+    pub fn finish(&mut self, tab: &mut Tab, now: Now) {
+        if tab.standing == Standing::Admitted && std::mem::take(&mut tab.holds_slots) {
+            tab.lines
+                .iter_mut()
+                .filter(|line| line.is_slot())
+                .for_each(|line| self.release(line, now));
+        }
+    }
+
+    /// Rejects a request that had been admitted, so that it uses up nothing.
+    pub fn revoke(&mut self, tab: &mut Tab, now: Now) {
+        self.finish(tab, now);
+        self.undo(&mut tab.lines, now);
+        self.conclude(tab, false);
+    }
+
+    fn release(&mut self, line: &mut Line, now: Now) {
+        if line.amount > 0 {
+            self.in_flight.leave(line);
+            self.adjust(line, Change::GiveBack(line.amount), now);
+            line.amount = 0;
+        }
+    }
+
+    pub fn adjust(&mut self, line: &mut Line, change: Change, now: Now) {
+        if let Change::GiveBack(0) = change {
+            return;
+        }
+        self.table.update(line.client, now, |page| self.counters.change(page, line, change, now));
+        if let Some(for_redis) = self.for_redis.as_mut().filter(|_| line.in_redis) {
+            for_redis.push(Adjustment { line: line.clone(), change });
+        }
+    }
+}
+
+/// Anything but a number of zero or more leaves the default cost. A fraction is rounded up.
+fn parse_cost(value: &[u8]) -> Option<u64> {
+    let cost: f64 = std::str::from_utf8(value).ok()?.trim().parse().ok()?;
+    (cost >= 0.0).then(|| (cost.ceil() as u64).min(MAX_AMOUNT))
+}

@@ -1,0 +1,149 @@
+//! All or nothing: check every client's page, then commit each, and give back if one has filled up.
+
+use super::{Change, Limiter, Line, Mode, Role, Standing, Tab, same_counters, strike};
+use crate::algorithm::Verdict;
+use crate::store::{Page, Rank, SharedData};
+use crate::time::{Millis, Now};
+
+/// How long a rejection is repeated without reading the page. It bounds the harm of having seen a
+/// count that another worker was about to give back.
+const REPEAT_REFUSAL_FOR: Millis = 100;
+
+/// How far [`Limiter::check`] got.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Check {
+    Fits,
+    Rejected,
+    /// Only clients that had been rejected a moment ago have no room.
+    RejectedAgain,
+}
+
+impl<S: SharedData> Limiter<S> {
+    /// Decides a tab from the table alone.
+    #[inline]
+    pub fn take(&mut self, tab: &mut Tab, now: Now) {
+        if tab.standing == Standing::Undecided {
+            let admitted = self.take_lines(&mut tab.lines, now);
+            self.conclude(tab, admitted);
+        }
+    }
+
+    #[inline]
+    pub fn conclude(&mut self, tab: &mut Tab, admitted: bool) {
+        tab.standing = if admitted { Standing::Admitted } else { Standing::Rejected };
+        if !admitted {
+            // Quotas were worked out as if the request had been counted.
+            for line in tab.lines.iter_mut().filter(|line| !line.verdict.rejects()) {
+                line.quota.remaining =
+                    (line.quota.remaining + line.amount).min(line.limit.capacity());
+            }
+        } else if tab.holds_slots {
+            tab.lines
+                .iter()
+                .filter(|line| line.is_slot())
+                .for_each(|line| self.in_flight.enter(line));
+        }
+    }
+
+    /// Charges the lines, or records their rejection.
+    #[inline]
+    pub fn take_lines(&mut self, lines: &mut [Line], now: Now) -> bool {
+        let check = self.check(lines, now);
+        let admitted = check == Check::Fits && self.commit(lines, now);
+        if !admitted && check != Check::RejectedAgain {
+            self.record_rejection(lines, now);
+        }
+        admitted
+    }
+
+    /// Charges the lines, or leaves no trace.
+    pub fn try_lines(&mut self, lines: &mut [Line], now: Now) -> bool {
+        self.peek(lines, now) && self.commit(lines, now)
+    }
+
+    /// Fills in the lines as if they were charged, and says whether they would fit.
+    pub fn peek(&mut self, lines: &mut [Line], now: Now) -> bool {
+        self.check(lines, now) == Check::Fits
+    }
+
+    #[inline]
+    fn check(&mut self, lines: &mut [Line], now: Now) -> Check {
+        self.pages.clear();
+        let mut check = Check::Fits;
+        for group in lines.chunk_by_mut(same_counters) {
+            if self.refusals.recall(group, now) {
+                if check == Check::Fits {
+                    check = Check::RejectedAgain;
+                }
+                continue;
+            }
+            let mut page = self.table.read(group[0].client);
+            if !self.counters.charge(&mut page, group, now, Mode::IfThereIsRoom) {
+                check = Check::Rejected;
+            }
+            self.pages.push(page);
+        }
+        check
+    }
+
+    /// Writes the pages that `check` has charged.
+    #[inline]
+    fn commit(&mut self, lines: &mut [Line], now: Now) -> bool {
+        let mut committed = 0;
+        'groups: for (group, page) in lines.chunk_by_mut(same_counters).zip(&mut self.pages) {
+            while !self.table.write(page, now) {
+                *page = self.table.read(group[0].client);
+                if !self.counters.charge(page, group, now, Mode::IfThereIsRoom) {
+                    break 'groups;
+                }
+            }
+            committed += group.len();
+        }
+        if committed < lines.len() {
+            self.undo(&mut lines[..committed], now);
+        }
+        committed == lines.len()
+    }
+
+    /// Gives back all that the lines were charged.
+    #[cold]
+    pub fn undo(&mut self, lines: &mut [Line], now: Now) {
+        for line in lines.iter().filter(|line| line.is_charged()) {
+            self.adjust(&mut line.clone(), Change::GiveBack(line.amount), now);
+        }
+    }
+
+    /// Counts strikes, and keeps each client that had no room from being evicted or read again.
+    pub fn record_rejection(&mut self, lines: &mut [Line], now: Now) {
+        for group in lines.chunk_by_mut(same_counters) {
+            if !group.iter().any(|line| line.verdict.rejects()) {
+                continue;
+            }
+            let client = group[0].client;
+            let is_underrated =
+                self.pages.iter_mut().any(|page| group.iter().any(|line| underrated(page, line)));
+            if is_underrated || group.iter().any(|line| line.role == Role::Strikes) {
+                self.table.update(client, now, |page| {
+                    for line in group.iter() {
+                        if underrated(page, line) {
+                            self.counters.with_meter(page, line, now.on(line.clock), |_| true);
+                        }
+                    }
+                    strike(&mut self.counters, page, group, now);
+                });
+            }
+            let rule = &self.policy.rules[group[0].rule];
+            // Where charges vary, a cheaper request could lengthen the wait meanwhile.
+            if !rule.varies {
+                self.refusals.remember(rule, group, now, REPEAT_REFUSAL_FOR);
+            }
+        }
+    }
+}
+
+/// Whether a counter that rejects is not ranked as used up: its limit has been lowered, or the cost
+/// is more than it has left.
+fn underrated(page: &mut Page, line: &Line) -> bool {
+    let is_full = matches!(line.verdict, Verdict::Wait(_)) && !line.shadow;
+    is_full && page.find(line.tag()).is_some_and(|entry| entry.rank() < Rank::USED_UP)
+}

@@ -1,0 +1,131 @@
+//! Giving memory back: the sweep for expired entries, and making room at the cap.
+//!
+//! A secret hash spreads clients over the pages, so any run of pages is a fair sample of the
+//! table. Room is made from the lowest ranks of such a sample, never from within one page alone,
+//! where the only candidate might be a client that is being rejected.
+
+use super::table::{PAGES, SWEEP_RECORD, drop_expired};
+use super::{Page, SharedData, Table, update_record};
+use crate::time::{Clock, Millis, Now, SECOND};
+
+const SAMPLE_ENTRIES: usize = 256;
+const SAMPLE_BYTES: usize = 2 << 20;
+
+/// Only ranks that reach into the lowest 1/16 of a sample are evicted.
+const EVICTABLE_SHARE: usize = 16;
+
+/// Bounds one request's work when `max_memory` has been lowered far below the table's size.
+const MAX_SAMPLES_AT_ONCE: usize = 32;
+
+const SWEEP_PERIOD: Millis = SECOND / 2;
+const PAGES_PER_SWEEP: u16 = 128;
+
+impl<S: SharedData> Table<S> {
+    /// Reclaims a few pages that no request may be touching. Workers take turns.
+    pub fn sweep(&mut self, now: Now) {
+        if self.keep_within_budget(None, now) == 0 {
+            return;
+        }
+        let clock = now.on(Clock::Proxy);
+        let turn = update_record(
+            &self.shared,
+            &self.key.numbered(SWEEP_RECORD),
+            |[last_time, next_page]| {
+                let first = *next_page as u16 % PAGES;
+                (last_time.abs_diff(clock) >= SWEEP_PERIOD).then(|| {
+                    (*last_time, *next_page) = (clock, u64::from(first + PAGES_PER_SWEEP));
+                    first
+                })
+            },
+        );
+        for number in turn.into_iter().flat_map(|first| first..first + PAGES_PER_SWEEP) {
+            let mut page = self.read_number(number % PAGES);
+            drop_expired(&mut page, now);
+            // A page that has just been written will have its turn again.
+            self.swap(&page);
+        }
+    }
+
+    /// Makes room if the table has passed 95% of its budget, and returns its size. The rest of the
+    /// budget covers what other workers have not reported yet.
+    #[cold]
+    pub(super) fn keep_within_budget(&mut self, just_written: Option<u16>, now: Now) -> u64 {
+        let mut size = self.report_size();
+        for _ in 0..MAX_SAMPLES_AT_ONCE {
+            if size <= self.max_memory / 100 * 95 {
+                break;
+            }
+            let (mut sample, whole_table) = self.sample(just_written);
+            if let Some(measured) = whole_table.filter(|&measured| measured < size / 2) {
+                // Damaged pages, or VMs that died before reporting, have left the size too high.
+                size = self.change_size(|_| measured as i64);
+                continue;
+            }
+            sample.iter_mut().for_each(|page| page.retain(|entry| !entry.has_expired(now)));
+            if sample.iter().any(|page| page.changed) {
+                sample.iter().for_each(|page| _ = self.swap(page));
+            } else {
+                self.evict(sample, size - self.max_memory / 100 * 93);
+            }
+            size = self.report_size();
+        }
+        size
+    }
+
+    /// The next pages that hold anything, and the table's size if that took all of them.
+    fn sample(&mut self, spared: Option<u16>) -> (Vec<Page>, Option<u64>) {
+        let (mut pages, mut entries, mut bytes) = (Vec::new(), 0, 0);
+        for _ in 0..PAGES {
+            self.hand = (self.hand + 1) % PAGES;
+            let page = self.read_number(self.hand);
+            bytes += page.size_when_read;
+            if page.size_when_read > 0 && Some(self.hand) != spared {
+                entries += page.entries().count();
+                pages.push(page);
+            }
+            if entries >= SAMPLE_ENTRIES || bytes >= SAMPLE_BYTES {
+                return (pages, None);
+            }
+        }
+        (pages, Some(bytes as u64))
+    }
+
+    /// Drops the lowest entries of a sample, until `wanted` bytes are free or half of it is gone.
+    fn evict(&mut self, mut sample: Vec<Page>, wanted: u64) {
+        // Within a rank, the entries that have been longest in their page go first.
+        let mut candidates = Vec::with_capacity(2 * SAMPLE_ENTRIES);
+        for (page_index, page) in sample.iter().enumerate() {
+            let entries = page.entries().enumerate();
+            candidates.extend(
+                entries.map(|(position, entry)| (entry.rank(), position, page_index, entry.size())),
+            );
+        }
+        candidates.sort_unstable();
+        let Some(&(highest_rank, ..)) = candidates.get(candidates.len() / EVICTABLE_SHARE) else {
+            return;
+        };
+
+        let mut last_victim = None;
+        let mut freed = 0;
+        for &(rank, position, page_index, size) in &candidates[..candidates.len().div_ceil(2)] {
+            if rank > highest_rank || freed >= wanted {
+                break;
+            }
+            last_victim = Some((rank, position, page_index));
+            freed += size as u64;
+        }
+
+        for (page_index, page) in sample.iter_mut().enumerate() {
+            let (mut position, mut evicted) = (0, 0);
+            page.retain(|entry| {
+                let stays = Some((entry.rank(), position, page_index)) > last_victim;
+                position += 1;
+                evicted += u64::from(!stays);
+                stays
+            });
+            if self.swap(page) {
+                self.events.evicted += evicted;
+            }
+        }
+    }
+}

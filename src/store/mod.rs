@@ -1,0 +1,15 @@
+//! The bounded table of counters, over a host that offers only get and compare-and-swap.
+//!
+//! The host cannot delete a key, so the keys are fixed: for each policy, 16,384 pages of entries
+//! and a few records. `docs/design.md` has the format.
+
+mod eviction;
+mod memory;
+mod page;
+mod shared;
+mod table;
+
+pub use memory::MemoryStore;
+pub use page::{Entry, Page, Rank};
+pub use shared::{Key, SharedData, Version, update_record};
+pub use table::{Table, TableEvents};

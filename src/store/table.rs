@@ -1,0 +1,161 @@
+//! Reading and writing pages, and keeping count of the bytes that they take.
+
+use std::hash::Hasher;
+
+use siphasher::sip::SipHasher13;
+
+use super::{Key, Page, SharedData, update_record};
+use crate::digest::Digest;
+use crate::time::{Millis, Now, SECOND};
+
+/// The same for every `max_memory`, so that changing that moves no entry.
+pub(super) const PAGES: u16 = 16_384;
+
+const SEED_RECORD: u16 = 0xffff;
+const SIZE_RECORD: u16 = 0xfffe;
+pub(super) const SWEEP_RECORD: u16 = 0xfffd;
+
+/// An expired entry stays this long, for a worker that read the clock just before it expired.
+const GRACE: Millis = SECOND;
+
+/// What has happened since the last [`Table::take_events`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct TableEvents {
+    pub evicted: u64,
+    pub cas_retries: u64,
+    pub damaged_pages: u64,
+    /// The size of the whole table, if it was seen.
+    pub size: Option<u64>,
+}
+
+/// One worker's handle on a policy's counters.
+pub struct Table<S> {
+    pub(super) shared: S,
+    pub(super) key: Key,
+    pub(super) max_memory: u64,
+    /// Where this worker next looks for room.
+    pub(super) hand: u16,
+    pub(super) events: TableEvents,
+    /// Growth that the shared size does not include yet.
+    unreported: i64,
+    report_from: u64,
+    seed: Option<SipHasher13>,
+    proposed_seed: [u64; 2],
+}
+
+impl<S: SharedData> Table<S> {
+    /// Touches no shared data: a policy is also configured in a VM that is thrown away.
+    pub fn new(shared: S, policy: Digest, max_memory: u64, random: [u64; 2]) -> Self {
+        Self {
+            shared,
+            key: Key::new(policy, 0),
+            max_memory,
+            hand: random[0] as u16 % PAGES,
+            events: TableEvents::default(),
+            unreported: 0,
+            report_from: (max_memory / 2_048).min(4_096),
+            seed: None,
+            proposed_seed: [random[0], random[1] | 1],
+        }
+    }
+
+    /// The secret that keeps clients from crowding one page. The first worker to ask chooses it.
+    #[cold]
+    fn agree_on_seed(&mut self) -> SipHasher13 {
+        let [first, second] =
+            update_record(&self.shared, &self.key.numbered(SEED_RECORD), |seed| {
+                if *seed == [0, 0] {
+                    *seed = self.proposed_seed;
+                }
+                *seed
+            });
+        *self.seed.insert(SipHasher13::new_with_keys(first, second))
+    }
+
+    /// The page that holds all of this client's counters.
+    #[inline]
+    pub fn read(&mut self, client: Digest) -> Page {
+        let mut hasher = match self.seed {
+            Some(seeded) => seeded,
+            None => self.agree_on_seed(),
+        };
+        hasher.write(&client.high.to_le_bytes());
+        self.read_number(hasher.finish() as u16 % PAGES)
+    }
+
+    #[inline]
+    pub(super) fn read_number(&self, number: u16) -> Page {
+        let (bytes, version) = self.shared.get(&self.key.numbered(number));
+        Page::new(number, bytes, version)
+    }
+
+    /// Stores a page's changes, unless another worker has changed it since it was read.
+    #[must_use]
+    #[inline]
+    pub fn write(&mut self, page: &mut Page, now: Now) -> bool {
+        if page.bytes.len() > page.size_when_read {
+            drop_expired(page, now);
+        }
+        let written = self.swap(page);
+        if self.unreported.unsigned_abs() >= self.report_from {
+            self.keep_within_budget(Some(page.number), now);
+        }
+        written
+    }
+
+    /// Applies `change` to a client's page. A failed write is another worker's success, so trying
+    /// again until it works cannot stall the proxy.
+    pub fn update<T>(
+        &mut self,
+        client: Digest,
+        now: Now,
+        mut change: impl FnMut(&mut Page) -> T,
+    ) -> T {
+        loop {
+            let mut page = self.read(client);
+            let result = change(&mut page);
+            if self.write(&mut page, now) {
+                return result;
+            }
+        }
+    }
+
+    #[inline]
+    pub(super) fn swap(&mut self, page: &Page) -> bool {
+        if !page.changed {
+            return true;
+        }
+        let bytes = page.to_store();
+        if !self.shared.swap(&self.key.numbered(page.number), bytes, page.version) {
+            self.events.cas_retries += 1;
+            return false;
+        }
+        self.unreported += bytes.len() as i64 - page.size_when_read as i64;
+        self.events.damaged_pages += u64::from(page.damaged);
+        true
+    }
+
+    /// Adds this worker's growth to the shared size, and returns that.
+    pub fn report_size(&mut self) -> u64 {
+        let growth = std::mem::take(&mut self.unreported);
+        self.change_size(|size| size.saturating_add(growth))
+    }
+
+    /// The record is signed: one worker may report freeing what another has not yet reported.
+    pub(super) fn change_size(&mut self, change: impl Fn(i64) -> i64) -> u64 {
+        let size = update_record(&self.shared, &self.key.numbered(SIZE_RECORD), |[size]| {
+            *size = change(*size as i64) as u64;
+            (*size as i64).max(0) as u64
+        });
+        *self.events.size.insert(size)
+    }
+
+    pub fn take_events(&mut self) -> TableEvents {
+        std::mem::take(&mut self.events)
+    }
+}
+
+pub(super) fn drop_expired(page: &mut Page, now: Now) {
+    let a_moment_ago = now.earlier_by(GRACE);
+    page.retain(|entry| !entry.has_expired(a_moment_ago));
+}
