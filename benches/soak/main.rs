@@ -1,1 +1,139 @@
-fn main() {}
+//! Changing clients, policy pushes, client aborts and Redis faults, all at once. See benches/README.md.
+
+#[path = "../common/mod.rs"]
+mod common;
+mod fault;
+mod policy;
+mod stress;
+mod witness;
+
+use std::process::ExitCode;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use serde_json::json;
+
+use common::machine::{MIB, resident_bytes};
+use common::servers::Server;
+use common::support::{Config, Envoy, Redis, cluster, redis_cluster};
+use common::{count_variable, tidegate_stat};
+use fault::Fault;
+use stress::Stress;
+use witness::Witnesses;
+
+/// What the allocator and V8 may take beyond the level of the second quarter.
+const MEMORY_SLACK: f64 = 4.0 * MIB;
+
+#[derive(Default)]
+struct Cycles {
+    witnesses: Witnesses,
+    resident: Vec<f64>,
+    faults: u64,
+    unrecovered: u64,
+}
+
+fn main() -> Result<ExitCode> {
+    if common::arguments().is_none() {
+        return Ok(ExitCode::SUCCESS);
+    }
+    let span = Duration::from_secs(count_variable("SOAK_SECONDS")?.unwrap_or(600));
+    let (mut redis, backend) = (Redis::start(), Server::http1()?);
+    let envoy = Config::with_policy(policy::edition(0))
+        .workers(2)
+        .listener("connection_balance_config", json!({"exact_balance": {}}))
+        .cluster(redis_cluster(redis.port))
+        .upstream(cluster("backend", backend.port))
+        .start();
+
+    let (cycles, stress) = stress::during(&envoy, || run_cycles(&envoy, &mut redis, span))?;
+    let claims = claims(&envoy, &cycles?, &stress);
+    println!("\n| Claim | Seen | Result |\n| --- | --- | --- |");
+    for (claim, seen, holds) in &claims {
+        println!("| {claim} | {seen} | {} |", if *holds { "holds" } else { "**fails**" });
+    }
+    if claims.iter().all(|(_, _, holds)| *holds) {
+        return Ok(ExitCode::SUCCESS);
+    }
+    eprintln!("\nEnvoy's log begins:\n{:.4000}", envoy.log());
+    Ok(ExitCode::FAILURE)
+}
+
+/// Goes on until the time is up and every kind of fault has happened.
+fn run_cycles(envoy: &Envoy, redis: &mut Redis, span: Duration) -> Result<Cycles> {
+    let start = Instant::now();
+    let mut cycles = Cycles::default();
+    for (cycle, fault) in Fault::ALL.into_iter().cycle().enumerate() {
+        if cycle >= Fault::ALL.len() && start.elapsed() >= span {
+            break;
+        }
+        // The fleet's limits hold only while Redis keeps its data; a proxy's own hold through anything.
+        cycles.witnesses.press(envoy, cycle, "proxy");
+        cycles.witnesses.press(envoy, cycle, "fleet");
+        fault.begin(redis);
+        thread::sleep(Duration::from_secs(2));
+        cycles.witnesses.press(envoy, cycle, "proxy");
+        fault.end(redis);
+        cycles.faults += 1;
+        cycles.unrecovered += u64::from(!fault::recovers(envoy));
+        cycles.witnesses.press(envoy, cycle, "proxy");
+
+        let resident = resident_bytes(envoy.pid())?;
+        cycles.resident.push(resident);
+        println!("{:>4} s  {:>6.1} MiB  {fault:?}", start.elapsed().as_secs(), resident / MIB);
+    }
+    Ok(cycles)
+}
+
+fn claims(envoy: &Envoy, cycles: &Cycles, stress: &Stress) -> Vec<(&'static str, String, bool)> {
+    let Cycles { witnesses, resident, faults, unrecovered } = cycles;
+    let mut statuses = stress.statuses.clone();
+    for (status, count) in &witnesses.statuses {
+        *statuses.entry(*status).or_default() += count;
+    }
+    // Envoy's count has the answers to aborted requests too.
+    let server_errors = envoy.stat("http.main.downstream_rq_5xx");
+    let (exceeded, starved) = (witnesses.exceeded(), witnesses.starved());
+    let quarter = |index: usize| {
+        let samples = &resident[resident.len() * index / 4..resident.len() * (index + 1) / 4];
+        samples.iter().sum::<f64>() / samples.len() as f64
+    };
+    let [evicted, redis_errors, damaged] =
+        ["evicted", "redis_errors", "damaged_pages"].map(|name| tidegate_stat(envoy, name));
+    vec![
+        (
+            "No 5xx",
+            format!("statuses {statuses:?}; {server_errors} 5xx by Envoy's count"),
+            server_errors == 0 && statuses.keys().all(|status| [200, 429].contains(status)),
+        ),
+        (
+            "No limit exceeded",
+            format!("{} clients pressed; over: {exceeded:?}", witnesses.count()),
+            exceeded.is_empty(),
+        ),
+        ("Every client gets its limit", format!("short: {starved:?}"), starved.is_empty()),
+        (
+            "Redis is used again after a fault",
+            format!("{unrecovered} of {faults} faults outlasted"),
+            *unrecovered == 0,
+        ),
+        ("No page is damaged", format!("{damaged} damaged"), damaged == 0),
+        (
+            "Memory is flat",
+            format!(
+                "{:.1} MiB in the second quarter, {:.1} MiB in the last",
+                quarter(1) / MIB,
+                quarter(3) / MIB
+            ),
+            quarter(3) <= quarter(1) + MEMORY_SLACK,
+        ),
+        (
+            "The stress took effect",
+            format!(
+                "{} pushes, {} aborts, {evicted} evictions, {redis_errors} failed calls",
+                stress.pushes, stress.aborts
+            ),
+            [stress.pushes, stress.aborts, evicted, redis_errors].iter().all(|&count| count > 0),
+        ),
+    ]
+}

@@ -1,0 +1,87 @@
+//! What goes on in the background: crowds of new clients, aborts and policy pushes.
+
+use std::collections::BTreeMap;
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::{self, ScopedJoinHandle};
+use std::time::Duration;
+
+use anyhow::Result;
+
+use crate::common::load::{Amount, Load, Pace, Traffic};
+use crate::common::support::{Envoy, Request};
+use crate::policy::{self, SCOPES};
+
+const REQUESTS_PER_SECOND: u32 = 2_000;
+const BETWEEN_PUSHES: Duration = Duration::from_millis(1_700);
+
+pub struct Stress {
+    pub statuses: BTreeMap<u16, u64>,
+    pub aborts: u64,
+    pub pushes: u64,
+}
+
+/// Runs `work` under stress.
+pub fn during<T>(envoy: &Envoy, work: impl FnOnce() -> T) -> Result<(T, Stress)> {
+    let done = AtomicBool::new(false);
+    let going = || !done.load(Ordering::Relaxed);
+    thread::scope(|threads| {
+        let crowds = SCOPES.map(|scope| threads.spawn(move || crowd(envoy, scope, going)));
+        let aborts =
+            threads.spawn(|| (0..).take_while(|_| going()).map(|round| abort(envoy, round)).sum());
+        let pushes = threads.spawn(|| {
+            (1..).take_while(|_| going()).map(|edition| push(envoy, edition)).count() as u64
+        });
+        // The threads must stop even if `work` panics, or the scope would never end.
+        let outcome = panic::catch_unwind(AssertUnwindSafe(work));
+        done.store(true, Ordering::Relaxed);
+        let outcome = outcome.unwrap_or_else(|cause| panic::resume_unwind(cause));
+
+        let mut statuses = BTreeMap::new();
+        for crowd in crowds {
+            for (status, count) in join(crowd)? {
+                *statuses.entry(status).or_default() += count;
+            }
+        }
+        Ok((outcome, Stress { statuses, aborts: join(aborts), pushes: join(pushes) }))
+    })
+}
+
+fn join<T>(thread: ScopedJoinHandle<T>) -> T {
+    thread.join().unwrap_or_else(|cause| panic::resume_unwind(cause))
+}
+
+/// Clients that each send three requests and leave. Returns how often each status came, by second.
+fn crowd(envoy: &Envoy, scope: &str, going: impl Fn() -> bool) -> Result<Vec<(u16, u64)>> {
+    let traffic = Traffic::clients(500).replaced_after(3).header("x-crowd", scope);
+    let mut load = Load::connect(envoy.port, traffic, 64, Pace::PerSecond(REQUESTS_PER_SECOND))?;
+    let mut statuses = Vec::new();
+    while going() {
+        let tally = load.run(Amount::For(Duration::from_secs(1)))?;
+        statuses.extend(tally.replies.iter().map(|(reply, &count)| (reply.status, count)));
+    }
+    Ok(statuses)
+}
+
+/// Leaves while requests are held, waiting for Redis, or at the backend. Returns how many.
+fn abort(envoy: &Envoy, round: u64) -> u64 {
+    let crowds = SCOPES.map(|scope| Request::get("/slow").header("x-crowd", scope));
+    let requests = [Request::get("/slow/held")].into_iter().chain(crowds);
+    let send = |request: Request| {
+        let mut connection = envoy.connect();
+        let request = request.header("x-api-key", format!("leaver-{}", round / 50));
+        connection.write(&request.to_bytes()).expect("Envoy takes a request");
+        connection
+    };
+    let connections: Vec<_> = requests.map(send).collect();
+    thread::sleep(Duration::from_millis(round % 20));
+    let count = connections.len() as u64;
+    drop(connections);
+    thread::sleep(Duration::from_millis(40));
+    count
+}
+
+fn push(envoy: &Envoy, edition: u64) {
+    envoy.push_policy(policy::edition(edition));
+    thread::sleep(BETWEEN_PUSHES);
+}

@@ -1,0 +1,53 @@
+//! Clients that ask for more than their limit, and count what they get.
+
+use std::collections::BTreeMap;
+
+use crate::common::support::{Envoy, Request};
+use crate::policy::{ALGORITHMS, WITNESS_LIMIT};
+
+#[derive(Default)]
+pub struct Witnesses {
+    pub statuses: BTreeMap<u16, u64>,
+    admitted: BTreeMap<String, u64>,
+}
+
+impl Witnesses {
+    /// For each algorithm, this cycle's client sends twice its limit at once, over every worker.
+    pub fn press(&mut self, envoy: &Envoy, cycle: usize, scope: &str) {
+        for algorithm in ALGORITHMS {
+            let rule = format!("witness-{scope}-{algorithm}");
+            // A slow answer keeps the slots taken until all the requests have arrived.
+            let in_flight = algorithm == "concurrency";
+            let request =
+                Request::get(if in_flight { "/slow" } else { "/" }).header("x-rule", &rule);
+            let request = request.header("x-api-key", format!("witness-{cycle}")).to_bytes();
+
+            let mut connections: Vec<_> = (0..2 * WITNESS_LIMIT).map(|_| envoy.connect()).collect();
+            for connection in &mut connections {
+                connection.write(&request).expect("Envoy takes a request");
+            }
+            let mut admitted = 0;
+            for connection in &mut connections {
+                let status = connection.read().expect("Envoy answers").status;
+                *self.statuses.entry(status).or_default() += 1;
+                admitted += u64::from(status == 200);
+            }
+            // Slots come back, so each press stands alone.
+            let press =
+                if in_flight { format!(" press {}", self.admitted.len()) } else { String::new() };
+            *self.admitted.entry(format!("{rule} cycle {cycle}{press}")).or_default() += admitted;
+        }
+    }
+
+    pub fn count(&self) -> usize {
+        self.admitted.len()
+    }
+
+    pub fn exceeded(&self) -> Vec<(&String, &u64)> {
+        self.admitted.iter().filter(|(_, admitted)| **admitted > WITNESS_LIMIT).collect()
+    }
+
+    pub fn starved(&self) -> Vec<(&String, &u64)> {
+        self.admitted.iter().filter(|(_, admitted)| **admitted < WITNESS_LIMIT).collect()
+    }
+}
