@@ -10,7 +10,7 @@ pub mod time;
 
 pub mod digest;
 
-mod varint;
+pub mod varint;
 
 pub mod request;
 
@@ -21,3 +21,16 @@ pub mod policy;
 pub mod store;
 
 pub mod limiter;
+
+pub mod response;
+
+pub mod host;
+
+mod mailbox;
+
+pub mod fleet;
+
+pub mod gate;
+
+#[cfg(target_os = "wasi")]
+mod filter;

@@ -1,7 +1,12 @@
-//! Time, in whole milliseconds.
+//! Instants and spans. Limits count in whole milliseconds.
 
 /// An instant since the Unix epoch, or a span.
 pub type Millis = u64;
+
+/// An instant on the proxy's steady clock, which never steps, or a span. It times waits, not limits.
+pub type Micros = u64;
+
+pub const MICROS_PER_MILLI: Micros = 1_000;
 
 pub const SECOND: Millis = 1_000;
 pub const DAY: Millis = 86_400 * SECOND;

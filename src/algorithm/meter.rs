@@ -7,7 +7,7 @@ use super::sliding_log::SlidingLog;
 use super::slots::Slots;
 use super::{Algorithm, Limit, Mark, Stored, Tally};
 use crate::digest::Digest;
-use crate::time::{END_OF_TIME, Millis};
+use crate::time::{END_OF_TIME, Millis, SECOND};
 
 /// Ordered from best to worst for the client.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -25,6 +25,11 @@ pub enum Verdict {
 impl Verdict {
     pub fn rejects(self) -> bool {
         matches!(self, Self::Wait(_) | Self::Never)
+    }
+
+    /// The least whole number of seconds after which a rejected request would pass, if any would do.
+    pub fn retry_after(self) -> Option<u64> {
+        if let Self::Wait(wait) = self { Some(wait.div_ceil(SECOND).max(1)) } else { None }
     }
 }
 

@@ -1,6 +1,6 @@
 //! Bans, made of ordinary counters: a log of strikes, and a window of one that the last strike opens.
 
-use super::{Change, Counters, Line, Role};
+use super::{Counters, Line, Role};
 use crate::algorithm::{Algorithm, Align, Limit, MAX_AMOUNT, Quota, Verdict, Window};
 use crate::policy::Rule;
 use crate::store::Page;
@@ -57,33 +57,24 @@ pub fn strike(counters: &mut Counters, page: &mut Page, lines: &mut [Line], now:
         return;
     };
     let time = now.on(ban.clock);
-    let mut read = |line: &Line, slack| {
-        let mut reading = (0, Verdict::Pass);
+    if counters.used(page, ban, time) > 0 {
+        return;
+    }
+    let unsettled = with_role(Role::Unsettled).map_or(0, |line| counters.used(page, line, time));
+    let mut deserved = false;
+    for line in lines.iter().filter(|line| line.role == Role::Limit) {
         counters.with_meter(page, line, time, |meter| {
-            reading = (meter.used(), meter.verdict_with_slack(line.amount, slack));
+            deserved |= meter
+                .verdict_with_slack(line.amount, if line.is_slot() { 0 } else { unsettled })
+                .rejects();
             false
         });
-        reading
-    };
-    if read(ban, 0).1.rejects() {
-        return;
     }
-    let unsettled = with_role(Role::Unsettled).map_or(0, |line| read(line, 0).0);
-    let mut limits = lines.iter().filter(|line| line.role == Role::Limit);
-    if !limits.any(|line| read(line, if line.is_slot() { 0 } else { unsettled }).1.rejects()) {
-        return;
+    if deserved && counters.add(page, strikes, 1, time).remaining == 0 {
+        if let Some(entry) = page.find(strikes.tag()) {
+            page.remove(entry);
+        }
+        let ends = counters.add(page, ban, 1, time).reset;
+        wait_until(lines, ends, now);
     }
-
-    if read(strikes, 0).0 + 1 < strikes.limit.limit {
-        return counters.change(page, &mut strikes.clone(), Change::Add(1), now);
-    }
-    if let Some(entry) = page.find(strikes.tag()) {
-        page.remove(entry);
-    }
-    let mut ends = time;
-    counters.with_meter(page, ban, time, |meter| {
-        ends = meter.add(1, 0);
-        true
-    });
-    wait_until(lines, ends, now);
 }

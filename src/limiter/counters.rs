@@ -1,7 +1,7 @@
 //! Applying lines to a page.
 
 use super::{Line, Role, ban};
-use crate::algorithm::{Meter, Stored, Verdict};
+use crate::algorithm::{Meter, Quota, Stored, Verdict};
 use crate::store::{Page, Rank};
 use crate::time::{Millis, Now};
 
@@ -62,6 +62,23 @@ impl Counters {
         }
     }
 
+    pub fn used(&mut self, page: &mut Page, line: &Line, now: Millis) -> u64 {
+        let mut used = 0;
+        self.with_meter(page, line, now, |meter| {
+            used = meter.used();
+            false
+        });
+        used
+    }
+
+    pub fn add(&mut self, page: &mut Page, line: &Line, amount: u64, now: Millis) -> Quota {
+        self.change(page, line, Change::Add(amount), now)
+    }
+
+    pub fn give_back(&mut self, page: &mut Page, line: &Line, amount: u64, now: Millis) -> Quota {
+        self.change(page, line, Change::GiveBack(amount), now)
+    }
+
     /// Charges one client's lines to its page and fills in their verdicts. If it returns false,
     /// some line has no room, and the page must be thrown away.
     #[inline]
@@ -95,10 +112,10 @@ impl Counters {
         fits
     }
 
-    /// Changes what a line has been charged, and brings its quota up to date.
-    pub fn change(&mut self, page: &mut Page, line: &mut Line, change: Change, now: Now) {
+    /// Changes a counter whether or not it has room, and returns its quota after that.
+    pub fn change(&mut self, page: &mut Page, line: &Line, change: Change, now: Millis) -> Quota {
         let mut quota = line.quota;
-        self.with_meter(page, line, now.on(line.clock), |meter| {
+        self.with_meter(page, line, now, |meter| {
             match change {
                 Change::Add(amount) => _ = meter.add(amount, line.mark),
                 Change::GiveBack(amount) => meter.give_back(amount, line.mark),
@@ -106,6 +123,6 @@ impl Counters {
             quota = meter.quota();
             true
         });
-        line.quota = quota;
+        quota
     }
 }

@@ -43,7 +43,9 @@ impl Refusals {
         if !banned && (may_be_given_back || rule.ban.is_some()) {
             return;
         }
-        if self.0.len() >= MAX_CLIENTS && !self.0.contains_key(&first.client) {
+        // One that still stands is not extended: its lines may be the ones that it filled in.
+        let is_full = self.0.len() >= MAX_CLIENTS;
+        if self.0.get(&first.client).map_or(is_full, |refusal| refusal.age(now).is_some()) {
             return;
         }
         let wait =

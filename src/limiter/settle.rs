@@ -2,6 +2,7 @@
 
 use super::{Change, Limiter, Line, Role, Standing, Tab};
 use crate::algorithm::MAX_AMOUNT;
+use crate::policy::Rule;
 use crate::store::SharedData;
 use crate::time::Now;
 
@@ -31,6 +32,19 @@ pub struct Adjustment {
     pub change: Change,
 }
 
+impl Line {
+    /// What the request costs, now that its response is known.
+    pub fn settled_amount(&self, rule: &Rule, upstream: &impl Upstream) -> u64 {
+        let is_counted = rule.count.as_ref().is_none_or(|counted| {
+            upstream
+                .status()
+                .is_none_or(|status| counted.iter().any(|range| range.contains(&status)))
+        });
+        let reported = || parse_cost(&upstream.header(self.cost_header.as_ref()?)?);
+        if is_counted { reported().unwrap_or(self.amount) } else { 0 }
+    }
+}
+
 impl<S: SharedData> Limiter<S> {
     /// Gives back what the response's status does not count, and corrects costs from its headers.
     pub fn settle(&mut self, tab: &mut Tab, upstream: &impl Upstream, now: Now) {
@@ -38,7 +52,6 @@ impl<S: SharedData> Limiter<S> {
             return;
         }
         let policy = self.policy.clone();
-        let mut status = None;
         for line in &mut tab.lines {
             if line.role == Role::Unsettled {
                 self.release(line, now);
@@ -46,12 +59,7 @@ impl<S: SharedData> Limiter<S> {
             if line.role != Role::Limit || line.is_slot() {
                 continue;
             }
-            let counted = policy.rules[line.rule].count.as_ref().is_none_or(|counted| {
-                let status = *status.get_or_insert_with(|| upstream.status());
-                status.is_none_or(|status| counted.iter().any(|range| range.contains(&status)))
-            });
-            let reported = || parse_cost(&upstream.header(line.cost_header.as_ref()?)?);
-            let cost = if counted { reported().unwrap_or(line.amount) } else { 0 };
+            let cost = line.settled_amount(&policy.rules[line.rule], upstream);
             if cost < line.amount {
                 self.adjust(line, Change::GiveBack(line.amount - cost), now);
             } else if cost > line.amount {
@@ -70,10 +78,14 @@ impl<S: SharedData> Limiter<S> {
         }
     }
 
-    /// Rejects a request that had been admitted, so that it uses up nothing.
+    /// Rejects a request that had room, so that it uses up nothing.
     pub fn revoke(&mut self, tab: &mut Tab, now: Now) {
-        self.finish(tab, now);
-        self.undo(&mut tab.lines, now);
+        if tab.standing == Standing::Admitted {
+            self.finish(tab, now);
+            self.undo(&mut tab.lines, now);
+        } else {
+            self.peek(&mut tab.lines, now);
+        }
         self.conclude(tab, false);
     }
 
@@ -89,7 +101,10 @@ impl<S: SharedData> Limiter<S> {
         if let Change::GiveBack(0) = change {
             return;
         }
-        self.table.update(line.client, now, |page| self.counters.change(page, line, change, now));
+        let time = now.on(line.clock);
+        line.quota = self
+            .table
+            .update(line.client, now, |page| self.counters.change(page, line, change, time));
         if let Some(for_redis) = self.for_redis.as_mut().filter(|_| line.in_redis) {
             for_redis.push(Adjustment { line: line.clone(), change });
         }

@@ -70,22 +70,18 @@ impl Tab {
         self.bad_request.as_ref().map(|bad_request| bad_request.rule).or_else(over_limit)
     }
 
-    /// The least whole number of seconds after which a rejected request would pass, if any would do.
     pub fn retry_after(&self) -> Option<u64> {
-        match self.deciding_line()?.verdict {
-            Verdict::Wait(wait) => Some(wait.div_ceil(1_000).max(1)),
-            _ => None,
-        }
+        self.deciding_line()?.verdict.retry_after()
     }
 
-    /// How long an admitted request must be held, and the line that says so.
+    /// How long an admitted request must be held, and the index of the line that says so.
     #[inline]
-    pub fn hold(&self) -> Option<(Millis, &Line)> {
-        let holds = self.lines.iter().filter_map(|line| match line.verdict {
-            Verdict::Hold(span) => Some((span, line)),
+    pub fn hold(&self) -> Option<(Millis, usize)> {
+        let holds = self.lines.iter().enumerate().filter_map(|(index, line)| match line.verdict {
+            Verdict::Hold(span) => Some((span, index)),
             _ => None,
         });
-        holds.max_by_key(|(span, _)| *span)
+        holds.max()
     }
 
     /// Whether this rule rejected the request under a ban that it had set before.
@@ -151,6 +147,24 @@ impl Line {
             clock: if rule.fleet { Clock::Redis } else { Clock::Proxy },
             shadow: rule.shadow,
             mark: holder.into(),
+            verdict: Verdict::Pass,
+            quota: Quota::default(),
+            in_redis: false,
+        }
+    }
+
+    /// A line that belongs to no request.
+    pub fn in_fleet(client: Digest, limit: Limit, amount: u64) -> Self {
+        Self {
+            rule: 0,
+            client,
+            role: Role::Limit,
+            limit,
+            amount,
+            cost_header: None,
+            clock: Clock::Redis,
+            shadow: false,
+            mark: 0,
             verdict: Verdict::Pass,
             quota: Quota::default(),
             in_redis: false,

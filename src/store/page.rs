@@ -68,7 +68,7 @@ impl Entry {
 }
 
 /// A private copy of a page. Changes take effect when the table writes it.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Page {
     pub(super) number: u16,
     pub(super) version: Version,

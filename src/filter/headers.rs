@@ -1,0 +1,121 @@
+//! Envoy's requests and responses, in the shapes that the core reads and writes.
+//!
+//! The ABI encodes headers as a count, two sizes for each, then each name and value with a zero
+//! byte after it. Numbers are 32 bits, little-endian.
+
+use std::cell::OnceCell;
+
+use proxy_wasm::hostcalls;
+use proxy_wasm::types::MapType;
+
+use super::abi;
+use crate::limiter::Upstream;
+use crate::request::Request;
+use crate::response::Headers;
+
+/// Reads all the headers in one call, which costs no more than reading one, and only if asked.
+#[derive(Default)]
+pub struct EnvoyRequest(OnceCell<Vec<u8>>);
+
+impl Request for EnvoyRequest {
+    #[inline]
+    fn headers(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
+        let encoded = self.0.get_or_init(abi::request_headers);
+        let (count, rest) = encoded.split_first_chunk().unwrap_or((&[0; 4], &[]));
+        let (sizes, mut text) =
+            rest.split_at_checked(u32::from_le_bytes(*count) as usize * 8).unwrap_or_default();
+        sizes.as_chunks::<8>().0.iter().map_while(move |sizes| {
+            let sizes = u64::from_le_bytes(*sizes);
+            let (name, rest) = text.split_at_checked(sizes as u32 as usize)?;
+            let (value, rest) = rest.get(1..)?.split_at_checked((sizes >> 32) as usize)?;
+            text = rest.get(1..)?;
+            Some((name, value))
+        })
+    }
+
+    #[inline]
+    fn property(&self, path: &[u8]) -> Option<Vec<u8>> {
+        abi::property(path)
+    }
+}
+
+/// The response that is passing through the filter.
+pub struct EnvoyResponse {
+    /// Another policy may be in the same filter chain.
+    pub among_others: bool,
+}
+
+impl Upstream for EnvoyResponse {
+    fn status(&self) -> Option<u16> {
+        std::str::from_utf8(&self.header(":status")?).ok()?.parse().ok()
+    }
+
+    fn header(&self, name: &str) -> Option<Vec<u8>> {
+        hostcalls::get_map_value_bytes(MapType::HttpResponseHeaders, name).ok()?
+    }
+}
+
+impl Headers for EnvoyResponse {
+    #[inline]
+    fn set(&mut self, name: &str, value: &[u8]) {
+        abi::set_response_header(name, value);
+    }
+
+    #[inline]
+    fn claim(&mut self, name: &str, urgency: u64) -> bool {
+        !self.among_others || claim_in_chain(name, urgency)
+    }
+}
+
+/// Policies agree through filter state, which neither the client nor the upstream can set.
+fn claim_in_chain(name: &str, urgency: u64) -> bool {
+    let name = ["tidegate_", name].concat();
+    let claimed = abi::property(name.as_bytes())
+        .and_then(|bytes| bytes.try_into().ok())
+        .map(u64::from_le_bytes);
+    let is_most_urgent = claimed.is_none_or(|claimed| urgency < claimed);
+    if is_most_urgent {
+        abi::set_property(&name, &urgency.to_le_bytes());
+    }
+    is_most_urgent
+}
+
+/// The headers of a local reply. One is reused, to keep its buffers.
+#[derive(Default)]
+pub struct ReplyHeaders {
+    pub among_others: bool,
+    sizes: Vec<u8>,
+    text: Vec<u8>,
+}
+
+impl ReplyHeaders {
+    pub fn clear(&mut self) {
+        self.sizes.clear();
+        self.sizes.extend_from_slice(&[0; 4]);
+        self.text.clear();
+    }
+
+    pub fn encode(&mut self) -> &[u8] {
+        let count = (self.sizes.len() / 8) as u32;
+        self.sizes[..4].copy_from_slice(&count.to_le_bytes());
+        self.sizes.extend_from_slice(&self.text);
+        &self.sizes
+    }
+}
+
+impl Headers for ReplyHeaders {
+    /// A policy cannot name a header that the filter sends itself, so no name comes twice.
+    #[inline]
+    fn set(&mut self, name: &str, value: &[u8]) {
+        self.sizes
+            .extend_from_slice(&((value.len() as u64) << 32 | name.len() as u64).to_le_bytes());
+        for part in [name.as_bytes(), value] {
+            self.text.extend_from_slice(part);
+            self.text.push(0);
+        }
+    }
+
+    fn claim(&mut self, name: &str, urgency: u64) -> bool {
+        !self.among_others || claim_in_chain(name, urgency)
+    }
+}

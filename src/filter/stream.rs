@@ -1,0 +1,58 @@
+//! The context of one HTTP stream.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use proxy_wasm::traits::{Context, HttpContext};
+use proxy_wasm::types::Action;
+
+use super::worker::Worker;
+use crate::gate::{Step, VisitId};
+
+pub struct Stream {
+    id: u32,
+    worker: Rc<RefCell<Worker>>,
+    visit: Option<VisitId>,
+}
+
+impl Stream {
+    pub fn new(id: u32, worker: Rc<RefCell<Worker>>) -> Self {
+        Self { id, worker, visit: None }
+    }
+}
+
+impl Context for Stream {}
+
+impl HttpContext for Stream {
+    fn on_http_request_headers(&mut self, _headers: usize, _end_of_stream: bool) -> Action {
+        let Some((visit, step)) = self.worker.borrow_mut().on_request(self.id) else {
+            return Action::Continue;
+        };
+        self.visit = Some(visit);
+        // Envoy keeps a paused request's body, and stops reading when its buffer is full.
+        if step == Step::Continue { Action::Continue } else { Action::Pause }
+    }
+
+    fn on_http_response_headers(&mut self, _headers: usize, _end_of_stream: bool) -> Action {
+        if let Some(visit) = self.visit {
+            self.worker.borrow_mut().on_response(visit);
+        }
+        Action::Continue
+    }
+}
+
+/// The SDK drops a context in `proxy_on_delete`, which Envoy calls however a stream ends.
+impl Drop for Stream {
+    fn drop(&mut self) {
+        if let Some(visit) = self.visit {
+            self.worker.borrow_mut().on_end(visit);
+        }
+    }
+}
+
+/// Envoy sends no streams to a plugin that refused its policy, but the SDK would panic if one came.
+pub struct Unconfigured;
+
+impl Context for Unconfigured {}
+
+impl HttpContext for Unconfigured {}

@@ -1,0 +1,236 @@
+//! A loaded policy on one worker: it carries out what the gate decides.
+
+use std::cell::RefCell;
+use std::hash::{BuildHasher, RandomState};
+use std::rc::Rc;
+use std::time::Duration;
+
+use proxy_wasm::hostcalls;
+
+use super::abi;
+use super::envoy::Envoy;
+use super::headers::{EnvoyRequest, EnvoyResponse, ReplyHeaders};
+use crate::digest::Digest;
+use crate::gate::{Gate, Step, VisitId};
+use crate::host::{Counter, Host};
+use crate::limiter::{Standing, Tab};
+use crate::policy::{Plan, Policy};
+use crate::response::{Rejection, Responder};
+use crate::store::{Key, update_record};
+use crate::time::{MICROS_PER_MILLI, Micros, Now};
+
+/// Envoy resumes or answers each stream from inside the callbacks of the one before, so a long
+/// batch would overflow the stack.
+const MAX_STREAMS_AT_ONCE: usize = 48;
+
+/// The gate gives up on a call long before this. Envoy's own timeout only frees the connection.
+const CALL_TIMEOUT_MARGIN: Duration = Duration::from_secs(2);
+
+thread_local! {
+    /// The policies that are loaded in this VM.
+    static LOADED: RefCell<Vec<Digest>> = const { RefCell::new(Vec::new()) };
+}
+
+pub struct Worker {
+    policy: Rc<Policy>,
+    root: u32,
+    host: Envoy,
+    gate: Gate<Envoy>,
+    responder: Responder,
+    plan: Plan,
+    reply: Rejection,
+    reply_headers: ReplyHeaders,
+    next_tick: Micros,
+    /// The token of the latest call to Redis.
+    call: Option<u32>,
+    has_warned_of_address: bool,
+}
+
+impl Worker {
+    pub fn new(root: u32, policy: Policy, redis_password: Option<String>) -> Self {
+        let policy = Rc::new(policy);
+        let host = Envoy::new(&policy);
+        let random = [0u8, 1, 2].map(|index| RandomState::new().hash_one(index));
+        LOADED.with_borrow_mut(|loaded| loaded.push(policy.id));
+        _ = hostcalls::set_tick_period(Duration::from_millis(1));
+        Self {
+            gate: Gate::new(policy.clone(), host.clone(), redis_password, random),
+            responder: Responder::new(policy.clone()),
+            plan: Plan::default(),
+            reply: Rejection::default(),
+            reply_headers: ReplyHeaders::default(),
+            next_tick: 0,
+            call: None,
+            has_warned_of_address: false,
+            policy,
+            root,
+            host,
+        }
+    }
+
+    /// `None` if no rule applies.
+    #[inline]
+    pub fn on_request(&mut self, stream: u32) -> Option<(VisitId, Step)> {
+        self.policy.plan(&EnvoyRequest::default(), &mut self.plan);
+        if self.plan.untrusted_address {
+            self.report_untrusted_address();
+        }
+        if self.plan.charges.is_empty() && self.plan.bad_requests.is_empty() {
+            return None;
+        }
+        let now = self.gate.now();
+        let (visit, step) = self.gate.on_request(stream, &self.plan, now);
+        if step == Step::Reject {
+            self.reject(visit, now);
+        }
+        self.follow_wake();
+        Some((visit, step))
+    }
+
+    #[inline]
+    pub fn on_response(&mut self, visit: VisitId) {
+        let mut response = EnvoyResponse { among_others: self.is_among_others() };
+        if !self.gate.on_response(visit, &response) {
+            return;
+        }
+        let decision = self.gate.decision(visit);
+        self.responder.quota_headers(&decision.enforced, || self.gate.now(), &mut response);
+        let shadows = decision.shadows.iter().filter(|tab| tab.standing == Standing::Rejected);
+        self.name_in_access_log(
+            "tidegate_would_reject",
+            shadows.filter_map(Tab::rejecting_rule).min(),
+        );
+        self.name_in_access_log("tidegate_delayed", self.gate.delayed_by(visit));
+        self.follow_wake();
+    }
+
+    #[inline]
+    pub fn on_end(&mut self, visit: VisitId) {
+        self.gate.on_end(visit);
+        self.follow_wake();
+    }
+
+    /// Only a callback of the root may touch paused streams: a reply to one stream from another's
+    /// callback stops both. Nor may one callback both call out and reply.
+    pub fn on_wake(&mut self) {
+        match self.gate.on_wake() {
+            Some(pipeline) => self.call_redis(&pipeline),
+            None => self.release_ready(),
+        }
+        self.gate.wake_if_ready();
+        self.follow_wake();
+    }
+
+    pub fn on_tick(&mut self) {
+        self.on_wake();
+        self.set_tick();
+    }
+
+    pub fn on_call_response(&mut self, token: u32, body: Option<Vec<u8>>) {
+        if self.call.take_if(|call| *call == token).is_some() {
+            self.gate.on_redis_reply(body.as_deref().ok_or("the connection failed or timed out"));
+        }
+    }
+
+    fn call_redis(&mut self, pipeline: &[u8]) {
+        let Some(redis) = &self.policy.redis else { return };
+        // The cluster's TCP upstream sends the body alone.
+        let headers = vec![(":method", "POST"), (":path", "/"), (":authority", "redis")];
+        let timeout = Duration::from_millis(redis.timeout) + CALL_TIMEOUT_MARGIN;
+        self.call = hostcalls::dispatch_http_call(
+            &redis.cluster,
+            headers,
+            Some(pipeline),
+            Vec::new(),
+            timeout,
+        )
+        .ok();
+        if self.call.is_none() {
+            let cause = format!(
+                "Envoy has no cluster named {:?}, or no host in it that it can reach",
+                redis.cluster
+            );
+            self.gate.on_redis_reply(Err(&cause));
+        }
+    }
+
+    fn release_ready(&mut self) {
+        for _ in 0..MAX_STREAMS_AT_ONCE {
+            let Some((stream, visit, step)) = self.gate.next_ready() else { break };
+            if hostcalls::set_effective_context(stream).is_err() {
+                continue;
+            }
+            if step == Step::Reject {
+                self.reject(visit, self.gate.now());
+            } else {
+                _ = hostcalls::resume_http_request();
+            }
+            _ = hostcalls::set_effective_context(self.root);
+        }
+    }
+
+    fn reject(&mut self, visit: VisitId, now: Now) {
+        let mut rng = self.gate.rng.fork();
+        self.reply_headers.clear();
+        self.reply_headers.among_others = self.is_among_others();
+        let tab = &self.gate.decision(visit).enforced;
+        self.responder.reject(tab, now, &mut rng, &mut self.reply_headers, &mut self.reply);
+        abi::send_reply(&self.reply, self.reply_headers.encode());
+    }
+
+    #[inline]
+    fn is_among_others(&self) -> bool {
+        LOADED.with_borrow(|loaded| loaded.iter().any(|id| *id != self.policy.id))
+    }
+
+    #[inline]
+    fn name_in_access_log(&self, filter_state: &str, rule: Option<usize>) {
+        if let Some(rule) = rule {
+            abi::set_property(filter_state, self.policy.rules[rule].name.as_bytes());
+        }
+    }
+
+    #[inline]
+    fn follow_wake(&mut self) {
+        if self.gate.take_wake_moved() && self.gate.next_wake() < self.next_tick {
+            self.set_tick();
+        }
+    }
+
+    /// Setting the period restarts the timer, which makes it an alarm.
+    fn set_tick(&mut self) {
+        self.next_tick = self.gate.next_wake();
+        let wait = self.next_tick.saturating_sub(self.host.steady_clock());
+        _ = hostcalls::set_tick_period(Duration::from_millis(
+            wait.div_ceil(MICROS_PER_MILLI).max(1),
+        ));
+    }
+
+    #[cold]
+    fn report_untrusted_address(&mut self) {
+        self.host.count(Counter::UntrustedAddress, 1);
+        if std::mem::replace(&mut self.has_warned_of_address, true) {
+            return;
+        }
+        let key = Key::new(self.policy.id.child().field(0, b"address warning").finish(), 0);
+        if update_record(&self.host, &key, |[warned]| std::mem::replace(warned, 1) == 0) {
+            log::warn!(
+                "tidegate: policy {:?} got a client address that Envoy copied from the caller's own X-Forwarded-For, \
+                 so all such requests share one counter. Set use_remote_address: true on the HTTP connection manager, \
+                 with xff_num_trusted_hops if a balancer is in front (numTrustedProxies in Istio), or set the policy's \
+                 client_ip to a header that your balancer writes",
+                self.policy.name
+            );
+        }
+    }
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        LOADED.with_borrow_mut(|loaded| {
+            if let Some(index) = loaded.iter().position(|id| *id == self.policy.id) {
+                loaded.swap_remove(index);
+            }
+        });
+    }
+}

@@ -1,0 +1,382 @@
+//! One worker's requests under one policy, from their headers to their end.
+//!
+//! A request may wait three times: for jitter, for Redis, and for a bucket's `max_delay`. The gate
+//! does no I/O of its own, and tells its caller what to do with each stream.
+
+mod holds;
+mod report;
+mod visit;
+
+use std::collections::VecDeque;
+use std::rc::Rc;
+
+use holds::Holds;
+pub use visit::VisitId;
+use visit::{Phase, Recorded, Visits};
+
+use crate::algorithm::Verdict;
+use crate::fleet::{Fleet, Ticket};
+use crate::host::{Counter, Gauge, Host, RuleCounter};
+use crate::limiter::{Decision, Limiter, Role, Standing, Upstream};
+use crate::mailbox::Mailbox;
+use crate::policy::{Plan, Policy};
+use crate::time::{MICROS_PER_MILLI, Micros, Now, SECOND};
+
+const HOUSEKEEPING_PERIOD: Micros = 1_000_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Step {
+    Continue,
+    /// [`Gate::next_ready`] will say how it goes on.
+    Pause,
+    Reject,
+}
+
+pub struct Gate<H: Host> {
+    host: H,
+    limiter: Limiter<H>,
+    fleet: Option<Box<Fleet<H>>>,
+    mailbox: Mailbox<H>,
+    visits: Visits,
+    holds: Holds,
+    /// Paused requests whose wait is over.
+    ready: VecDeque<VisitId>,
+    pub rng: fastrand::Rng,
+    has_jitter: bool,
+    next_housekeeping: Micros,
+    /// [`Gate::next_wake`] may have come forward.
+    wake_moved: bool,
+}
+
+impl<H: Host> Gate<H> {
+    pub fn new(
+        policy: Rc<Policy>,
+        host: H,
+        redis_password: Option<String>,
+        random: [u64; 3],
+    ) -> Self {
+        let mut rng = fastrand::Rng::with_seed(random[2]);
+        let mut limiter = Limiter::new(policy.clone(), host.clone(), [random[0], random[1]]);
+        let redis = policy.redis.as_ref().filter(|_| policy.rules.iter().any(|rule| rule.fleet));
+        Self {
+            fleet: redis.map(|redis| {
+                Box::new(Fleet::new(&mut limiter, host.clone(), redis, redis_password, rng.fork()))
+            }),
+            mailbox: Mailbox::new(host.clone(), rng.u64(..)),
+            visits: Visits::default(),
+            holds: Holds::default(),
+            ready: VecDeque::new(),
+            has_jitter: policy.rules.iter().any(|rule| rule.jitter.is_some() && !rule.shadow),
+            next_housekeeping: 0,
+            wake_moved: false,
+            host,
+            limiter,
+            rng,
+        }
+    }
+
+    #[inline]
+    pub fn now(&self) -> Now {
+        let wall = self.host.wall_clock();
+        Now::new(wall, self.fleet.as_ref().and_then(|fleet| fleet.redis_clock()).unwrap_or(wall))
+    }
+
+    #[inline]
+    pub fn decision(&self, id: VisitId) -> &Decision {
+        &self.visits[id].decision
+    }
+
+    /// The rule that held the request, if one did.
+    #[inline]
+    pub fn delayed_by(&self, id: VisitId) -> Option<usize> {
+        self.visits[id].delayed_by
+    }
+
+    /// Starts a request. `stream` is the caller's name for it. [`Self::on_end`] must follow.
+    #[inline]
+    pub fn on_request(&mut self, stream: u32, plan: &Plan, now: Now) -> (VisitId, Step) {
+        let id = self.visits.open(stream);
+        self.limiter.prepare(plan, &mut self.visits[id].decision);
+        let jitter = if self.has_jitter { self.draw_jitter(id) } else { None };
+        let step = match jitter {
+            Some((span, line)) => self.hold(id, line, span, Phase::Jittering, now),
+            None => self.decide(id, now),
+        };
+        (id, step)
+    }
+
+    /// How long to hold a request before deciding, and the line of the rule that says so.
+    fn draw_jitter(&mut self, id: VisitId) -> Option<(Micros, usize)> {
+        let tab = &self.visits[id].decision.enforced;
+        let draws =
+            tab.rules.iter().filter(|_| tab.standing == Standing::Undecided).filter_map(|&rule| {
+                let jitter = self.limiter.policy.rules[rule]
+                    .jitter
+                    .filter(|jitter| self.rng.f64() < jitter.fraction)?;
+                let line = tab
+                    .lines
+                    .iter()
+                    .position(|line| line.rule == rule && line.role == Role::Limit)?;
+                Some((self.rng.u64(..=jitter.max_delay * MICROS_PER_MILLI), line))
+            });
+        draws.max()
+    }
+
+    #[inline]
+    fn decide(&mut self, id: VisitId, now: Now) -> Step {
+        if self.take(Ticket { visit: id, tab: 0 }, now) {
+            return self.after_decision(id, now);
+        }
+        self.visits[id].phase = Phase::Asking;
+        Step::Pause
+    }
+
+    /// Returns false if the tab has to wait for Redis.
+    #[inline]
+    fn take(&mut self, ticket: Ticket, now: Now) -> bool {
+        let visit = &mut self.visits[ticket.visit];
+        let tab = visit.tab(ticket.tab);
+        let Some(fleet) = &mut self.fleet else {
+            self.limiter.take(tab, now);
+            return true;
+        };
+        fleet.take(&mut self.limiter, tab, ticket, now);
+        let decided = tab.standing != Standing::Undecided;
+        visit.asks += u32::from(!decided);
+        self.nudge_fleet();
+        decided
+    }
+
+    #[inline]
+    fn after_decision(&mut self, id: VisitId, now: Now) -> Step {
+        let tab = &self.visits[id].decision.enforced;
+        let step = match tab.hold() {
+            _ if tab.standing != Standing::Admitted => return self.reject(id),
+            Some((span, line)) => self.hold(id, line, span * MICROS_PER_MILLI, Phase::Held, now),
+            None => Step::Continue,
+        };
+        if step != Step::Reject {
+            report::count(&self.host, &self.visits[id].decision.enforced, RuleCounter::Rejected);
+            for tab in 1..=self.visits[id].decision.shadows.len() {
+                if self.take(Ticket { visit: id, tab }, now) {
+                    report::count(&self.host, self.visits[id].tab(tab), RuleCounter::WouldReject);
+                }
+            }
+        }
+        step
+    }
+
+    fn reject(&mut self, id: VisitId) -> Step {
+        report::count(&self.host, &self.visits[id].decision.enforced, RuleCounter::Rejected);
+        Step::Reject
+    }
+
+    /// Holds a request on account of one of its lines, or rejects it if too many are held.
+    #[cold]
+    fn hold(&mut self, id: VisitId, line: usize, span: Micros, phase: Phase, now: Now) -> Step {
+        let visit = &mut self.visits[id];
+        let tab = &mut visit.decision.enforced;
+        let (rule, client) = (tab.lines[line].rule, tab.lines[line].client);
+        visit.hold = self.holds.add(id, client, self.host.steady_clock() + span);
+        if visit.hold.is_some() {
+            (visit.phase, visit.delayed_by, self.wake_moved) = (phase, Some(rule), true);
+            self.host.count_rule(rule, RuleCounter::Delayed);
+            return Step::Pause;
+        }
+        self.limiter.revoke(tab, now);
+        tab.lines[line].verdict = Verdict::Wait(SECOND.max(span.div_ceil(MICROS_PER_MILLI)));
+        tab.lines[line].quota.remaining = 0;
+        self.nudge_fleet();
+        self.reject(id)
+    }
+
+    /// Returns whether this is the response to an admitted request, and not to one that is paused.
+    #[inline]
+    pub fn on_response(&mut self, id: VisitId, upstream: &impl Upstream) -> bool {
+        if self.visits[id].phase != Phase::Open {
+            // Envoy has answered by itself, as after a timeout, and a second reply would crash it.
+            self.abandon(id);
+            return false;
+        }
+        if self.visits[id].decision.tabs_mut().any(|tab| tab.awaits_response) {
+            let now = self.now();
+            let visit = &mut self.visits[id];
+            visit.decision.tabs_mut().for_each(|tab| self.limiter.settle(tab, upstream, now));
+            if visit.asks > 0 {
+                visit.response = Some(Recorded::of(upstream, &visit.decision));
+            }
+            self.nudge_fleet();
+        }
+        self.visits[id].decision.enforced.standing == Standing::Admitted
+    }
+
+    /// The stream has ended, in whatever way. `id` means nothing after this.
+    #[inline]
+    pub fn on_end(&mut self, id: VisitId) {
+        self.abandon(id);
+        self.visits[id].ended = true;
+        self.tidy(id);
+    }
+
+    #[inline]
+    fn abandon(&mut self, id: VisitId) {
+        let visit = &mut self.visits[id];
+        if let Some(hold) = visit.hold.take() {
+            self.holds.remove(id, hold);
+        }
+        if let Phase::Ready(_) = std::mem::replace(&mut visit.phase, Phase::Abandoned) {
+            self.ready.retain(|&ready| ready != id);
+        }
+    }
+
+    /// Frees what an ended request holds, as far as Redis has answered for it.
+    #[inline]
+    fn tidy(&mut self, id: VisitId) {
+        if self.visits[id]
+            .decision
+            .tabs_mut()
+            .any(|tab| tab.holds_slots && tab.standing == Standing::Admitted)
+        {
+            let now = self.now();
+            self.visits[id].decision.tabs_mut().for_each(|tab| self.limiter.finish(tab, now));
+            self.nudge_fleet();
+        }
+        if self.visits[id].asks == 0 {
+            self.visits.close(id);
+        }
+    }
+
+    #[inline]
+    fn nudge_fleet(&mut self) {
+        if let Some(fleet) = &mut self.fleet {
+            self.wake_moved |= fleet.nudge(&mut self.limiter, &mut self.mailbox);
+        }
+    }
+
+    /// Does whatever has come due. Call it when a queue or the time of [`Self::next_wake`] wakes
+    /// this worker. What it returns is to be sent to Redis, and answered with [`Self::on_redis_reply`].
+    pub fn on_wake(&mut self) -> Option<Vec<u8>> {
+        let (now, steady) = (self.now(), self.host.steady_clock());
+        if steady >= self.next_housekeeping {
+            self.next_housekeeping = steady + HOUSEKEEPING_PERIOD;
+            self.keep_house();
+        }
+        while let Some(id) = self.holds.next_due(steady) {
+            let phase = self.visits[id].phase;
+            self.abandon(id);
+            self.visits[id].phase = Phase::Open;
+            let step =
+                if phase == Phase::Jittering { self.decide(id, now) } else { Step::Continue };
+            self.make_ready(id, step);
+        }
+        let Some(fleet) = &mut self.fleet else {
+            while self.mailbox.receive().is_some() {}
+            return None;
+        };
+        let call = fleet.poll(&mut self.limiter, &mut self.mailbox, now);
+        self.apply_answers();
+        call
+    }
+
+    /// The bytes that Redis sent, or why the call failed.
+    pub fn on_redis_reply(&mut self, reply: Result<&[u8], &str>) {
+        if let Some(fleet) = &mut self.fleet {
+            fleet.on_reply(reply);
+            self.mailbox.wake();
+        }
+    }
+
+    fn apply_answers(&mut self) {
+        let now = self.now();
+        while let Some(fleet) = &mut self.fleet
+            && let Some(answer) = fleet.next_answer()
+        {
+            let Ticket { visit: id, tab: index } = answer.ticket;
+            let visit = &mut self.visits[id];
+            visit.asks -= 1;
+            let response = visit.response.take();
+            let tab = visit.tab(index);
+            fleet.conclude(&mut self.limiter, tab, answer, now);
+            if let Some(response) = &response {
+                self.limiter.settle(tab, response, now);
+            }
+            visit.response = response;
+
+            if index == 0 && visit.phase == Phase::Asking {
+                visit.phase = Phase::Open;
+                let step = self.after_decision(id, now);
+                self.make_ready(id, step);
+            } else {
+                let counter =
+                    if index == 0 { RuleCounter::Rejected } else { RuleCounter::WouldReject };
+                report::count(&self.host, visit.tab(index), counter);
+                if visit.ended {
+                    self.tidy(id);
+                }
+            }
+        }
+        self.nudge_fleet();
+    }
+
+    fn make_ready(&mut self, id: VisitId, step: Step) {
+        if step != Step::Pause {
+            self.visits[id].phase = Phase::Ready(step);
+            self.ready.push_back(id);
+        }
+    }
+
+    /// A paused request that can now go on or be rejected, with its stream.
+    pub fn next_ready(&mut self) -> Option<(u32, VisitId, Step)> {
+        let id = self.ready.pop_front()?;
+        let visit = &mut self.visits[id];
+        let Phase::Ready(step) = std::mem::replace(&mut visit.phase, Phase::Open) else {
+            return None;
+        };
+        Some((visit.stream, id, step))
+    }
+
+    /// Asks for another wake at once if requests are still ready.
+    pub fn wake_if_ready(&mut self) {
+        if !self.ready.is_empty() {
+            self.mailbox.wake();
+        }
+    }
+
+    /// When [`Self::on_wake`] is next due, on the steady clock.
+    pub fn next_wake(&self) -> Micros {
+        let fleet = self.fleet.as_ref().and_then(|fleet| fleet.next_poll());
+        [self.holds.next_release(), fleet]
+            .into_iter()
+            .flatten()
+            .fold(self.next_housekeeping, Micros::min)
+    }
+
+    /// Whether [`Self::next_wake`] may have come forward since this was last asked.
+    #[inline]
+    pub fn take_wake_moved(&mut self) -> bool {
+        std::mem::take(&mut self.wake_moved)
+    }
+
+    fn keep_house(&mut self) {
+        if let Some(fleet) = &mut self.fleet {
+            fleet.read_link();
+        }
+        self.limiter.tick(self.now());
+        self.mailbox.renew();
+        let events = self.limiter.table.take_events();
+        self.host.count(Counter::Evicted, events.evicted);
+        self.host.count(Counter::CasRetries, events.cas_retries);
+        self.host.count(Counter::DamagedPages, events.damaged_pages);
+        self.host.set_gauge(Gauge::MemoryBytes, events.size.unwrap_or(0));
+        self.host.set_gauge(Gauge::MemoryLimitBytes, self.limiter.policy.max_memory);
+    }
+}
+
+impl<H: Host> Drop for Gate<H> {
+    fn drop(&mut self) {
+        if let Some(fleet) = &mut self.fleet {
+            fleet.hand_over(&mut self.limiter, &mut self.mailbox);
+        }
+        self.limiter.table.report_size();
+    }
+}

@@ -1,0 +1,69 @@
+//! From a decision to a status, headers and a body.
+
+mod escape;
+mod ietf;
+mod quota;
+mod rejection;
+
+use std::rc::Rc;
+
+pub use rejection::Rejection;
+
+use crate::policy::{Policy, Rule};
+
+/// Where a response's headers go.
+pub trait Headers {
+    /// Sets a header, in place of any that has this name.
+    fn set(&mut self, name: &str, value: &[u8]);
+
+    /// Whether this policy should write the family of headers that starts with `name`, given that
+    /// another policy in the chain may have said something more urgent. Lower is more urgent.
+    fn claim(&mut self, _name: &str, _urgency: u64) -> bool {
+        true
+    }
+}
+
+/// Writes responses for one policy.
+pub struct Responder {
+    policy: Rc<Policy>,
+    wordings: Vec<Wording>,
+    /// Whether any rule asks for the IETF headers.
+    ietf: bool,
+}
+
+/// What can be worked out once for a rule.
+struct Wording {
+    limit_header: String,
+    remaining_header: String,
+    reset_header: String,
+    /// The name as the inside of a JSON string.
+    json_name: String,
+    /// The name as printable ASCII.
+    header_name: String,
+}
+
+impl Responder {
+    pub fn new(policy: Rc<Policy>) -> Self {
+        let wordings = policy.rules.iter().map(Wording::of).collect();
+        let ietf = policy.rules.iter().any(|rule| rule.response.ietf_headers);
+        Self { policy, wordings, ietf }
+    }
+}
+
+impl Wording {
+    fn of(rule: &Rule) -> Self {
+        let header = |part: &str| ["x-ratelimit-", part, &rule.response.header_suffix].concat();
+        Self {
+            limit_header: header("limit"),
+            remaining_header: header("remaining"),
+            reset_header: header("reset"),
+            json_name: escape::json(&rule.name),
+            header_name: escape::header(&rule.name),
+        }
+    }
+}
+
+#[inline]
+fn push_number(out: &mut Vec<u8>, number: u64) {
+    out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
+}
