@@ -95,7 +95,12 @@ impl<H: Host> Caller<H> {
     }
 
     /// Returns the bytes to send if this worker gets the turn.
-    pub fn poll(&mut self, has_posted: bool, now: Micros) -> Option<Vec<u8>> {
+    pub fn poll(
+        &mut self,
+        has_posted: bool,
+        has_paused_request: bool,
+        now: Micros,
+    ) -> Option<Vec<u8>> {
         if let Some(call) = &mut self.call {
             // Wakes that come in a burst are one turn of the event loop.
             if now >= call.last_poll + MICROS_PER_MILLI / 2 {
@@ -109,8 +114,10 @@ impl<H: Host> Caller<H> {
         }
         let (pace, is_free) = (self.pace, self.call.is_none());
         let has_turn = self.update_link(|link| {
-            link.has_messages |= has_posted;
-            is_free && link.take_turn(pace, now)
+            if has_posted {
+                link.announce_messages(has_paused_request, now);
+            }
+            is_free && link.take_turn(pace, has_paused_request, now)
         });
         if !has_turn {
             return None;
@@ -131,7 +138,7 @@ impl<H: Host> Caller<H> {
         let (mut messages, mut operations) = (Vec::new(), 0);
         while let Some(bytes) = self.host.dequeue(queue) {
             let Some(message) = Message::from_bytes(&bytes) else { continue };
-            if message.deadline <= now {
+            if message.deadline <= now + self.link.time_needed(pace) {
                 self.tell(&message, Fate::NeverSent);
                 continue;
             }

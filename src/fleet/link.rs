@@ -10,6 +10,8 @@ const LONGEST_BETWEEN_PROBES: Micros = 1_000_000;
 /// How long past its patience a call keeps the turn, in case its worker has died.
 const TURN_GRACE: Micros = 1_000_000;
 
+const RESERVATION: Micros = 20_000;
+
 const SMALLEST_BATCH: u64 = 128;
 const LARGEST_BATCH: u64 = 2_048;
 
@@ -42,11 +44,14 @@ pub struct Link {
     /// No call starts before this: one is in flight, or the breaker is waiting to probe.
     taken_until: Micros,
     pub has_messages: bool,
+    /// Until then, a worker with a paused request is expected to make the next call.
+    reserved_until: Micros,
     /// Calls that have failed in a row. The breaker is open unless it is 0.
     failures: u64,
     /// What to add to the steady clock, wrapping, to get Redis's; 0 until Redis has answered.
     clock_offset: u64,
     batch_limit: u64,
+    last_call_took: Micros,
     pub has_script: bool,
 }
 
@@ -57,40 +62,36 @@ impl Link {
         key: &Key,
         mut change: impl FnMut(&mut Self) -> T,
     ) -> (Self, T) {
-        update_record(shared, key, |record| {
-            let [paced, taken_until, has_messages, failures, clock_offset, batch_limit, has_script] =
-                *record;
-            let (has_messages, has_script) = (has_messages != 0, has_script != 0);
+        update_record(shared, key, |record: &mut [u64; 8]| {
+            let [flags, numbers @ ..] = record;
             let mut link = Self {
-                paced,
-                taken_until,
-                has_messages,
-                failures,
-                clock_offset,
-                batch_limit,
-                has_script,
+                has_messages: *flags & 1 != 0,
+                has_script: *flags & 2 != 0,
+                ..Self::default()
             };
+            link.numbers().into_iter().zip(*numbers).for_each(|(field, number)| *field = number);
             let result = change(&mut link);
-            let Self {
-                paced,
-                taken_until,
-                has_messages,
-                failures,
-                clock_offset,
-                batch_limit,
-                has_script,
-            } = link;
-            *record = [
-                paced,
-                taken_until,
-                has_messages.into(),
-                failures,
-                clock_offset,
-                batch_limit,
-                has_script.into(),
-            ];
+            *flags = u64::from(link.has_messages) | u64::from(link.has_script) << 1;
+            *numbers = link.numbers().map(|field| *field);
             (link, result)
         })
+    }
+
+    fn numbers(&mut self) -> [&mut u64; 7] {
+        [
+            &mut self.paced,
+            &mut self.taken_until,
+            &mut self.reserved_until,
+            &mut self.failures,
+            &mut self.clock_offset,
+            &mut self.batch_limit,
+            &mut self.last_call_took,
+        ]
+    }
+
+    /// A message with less time left than this would be charged only to be refunded.
+    pub fn time_needed(&self, pace: Pace) -> Micros {
+        (2 * self.last_call_took).min(pace.patience / 3 * 2)
     }
 
     pub fn is_down(&self) -> bool {
@@ -112,14 +113,27 @@ impl Link {
     }
 
     /// Takes the turn to call, if it is free and there is a batch or a probe to send.
-    pub fn take_turn(&mut self, pace: Pace, now: Micros) -> bool {
-        let available = (self.has_messages || self.is_down()) && now >= self.next_turn(pace);
+    ///
+    /// A policy push can end a worker in mid-call, but not while it has a paused request. So one
+    /// that has none leaves the turn to those that do.
+    pub fn take_turn(&mut self, pace: Pace, has_paused_request: bool, now: Micros) -> bool {
+        let available = (self.has_messages || self.is_down())
+            && now >= self.next_turn(pace)
+            && (has_paused_request || now >= self.reserved_until);
         if available {
             self.paced = self.paced.max(now) + pace.interval;
             self.taken_until = now + pace.patience + TURN_GRACE;
             self.has_messages &= self.is_down();
+            self.reserved_until = 0;
         }
         available
+    }
+
+    pub fn announce_messages(&mut self, has_paused_request: bool, now: Micros) {
+        self.has_messages = true;
+        if has_paused_request {
+            self.reserved_until = now + RESERVATION;
+        }
     }
 
     pub fn give_up_turn(&mut self) {
@@ -154,7 +168,7 @@ impl Link {
         } else if took < pace.patience / 4 && operations >= self.batch_limit() {
             self.batch_limit = self.batch_limit() * 3 / 2;
         }
-        self.has_script = true;
+        (self.has_script, self.last_call_took) = (true, took);
         self.give_up_turn();
         std::mem::take(&mut self.failures) > 0
     }

@@ -40,10 +40,7 @@ pub struct Answer {
 enum Outcome {
     /// The tab's fleet lines, filled in, and whether they were charged.
     Decided(Vec<Line>, bool),
-    /// Redis cannot be used.
-    Failed,
-    /// Redis is well, but the queue was too long.
-    Overloaded,
+    Unanswered,
 }
 
 /// One worker's part in the fleet.
@@ -121,7 +118,7 @@ impl<H: Host> Fleet<H> {
         {
             limiter.peek(fleet, now);
             false
-        } else if self.outbox.is_full() {
+        } else if self.outbox.is_full(fleet[0].shadow) {
             return self.turn_away(tab);
         } else {
             let mut operation = Operation::new(Verb::Take, fleet.to_vec(), steady);
@@ -194,8 +191,9 @@ impl<H: Host> Fleet<H> {
             self.host.steady_clock().saturating_sub(answer.asked),
         );
         match answer.outcome {
-            Outcome::Failed => self.fall_back(limiter, tab, now),
-            Outcome::Overloaded => self.turn_away(tab),
+            Outcome::Unanswered if self.caller.link.is_down() => self.fall_back(limiter, tab, now),
+            // While Redis is well, `on_error` would be a way round the limit.
+            Outcome::Unanswered => self.turn_away(tab),
             Outcome::Decided(lines, charged) => {
                 let split = first_fleet_line(tab);
                 tab.lines.truncate(split);

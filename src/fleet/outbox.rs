@@ -15,6 +15,9 @@ use crate::time::{Clock, Micros, Millis, Now, SECOND};
 /// Past this many operations with no answer yet, a request that needs Redis gets 503.
 const MAX_UNANSWERED: usize = 4_096;
 
+/// Shadow rules give way early: their requests do not wait, so nothing else slows them.
+const MAX_UNANSWERED_FOR_SHADOW: usize = 256;
+
 /// The most corrections that are kept through an outage.
 const MAX_NOTES: usize = 32_768;
 
@@ -54,8 +57,15 @@ impl Outbox {
         Self { asks, notes, posted, posted_operations: 0, next_id: first_id, last_poll: 0 }
     }
 
-    pub fn is_full(&self) -> bool {
-        self.asks.len() + self.notes.len() + self.posted_operations >= MAX_UNANSWERED
+    pub fn is_full(&self, for_shadow: bool) -> bool {
+        let bound = if for_shadow { MAX_UNANSWERED_FOR_SHADOW } else { MAX_UNANSWERED };
+        self.asks.len() + self.notes.len() + self.posted_operations >= bound
+    }
+
+    fn has_paused_request(&self) -> bool {
+        let asks = self.posted.iter().filter(|posted| posted.has_tickets);
+        asks.flat_map(|posted| &posted.operations)
+            .any(|ask| ask.ticket.is_some_and(|ticket| ticket.tab == 0))
     }
 
     #[inline]
@@ -141,8 +151,10 @@ impl<H: Host> Fleet<H> {
         let has_posted = self.post(limiter, mailbox, steady, now);
         let has_work = !self.outbox.posted.is_empty()
             || self.caller.is_calling()
+            || self.caller.link.has_messages
             || self.caller.link.is_down();
-        let call = has_work.then(|| self.caller.poll(has_posted, steady)).flatten();
+        let is_paused = self.outbox.has_paused_request();
+        let call = has_work.then(|| self.caller.poll(has_posted, is_paused, steady)).flatten();
         self.expire(limiter, steady, now);
         call
     }
@@ -157,7 +169,7 @@ impl<H: Host> Fleet<H> {
     ) -> bool {
         if self.caller.link.is_down() {
             let asks = std::mem::take(&mut self.outbox.asks);
-            asks.into_iter().for_each(|ask| self.give_up(limiter, ask, Outcome::Failed, now));
+            asks.into_iter().for_each(|ask| self.give_up(limiter, ask, now));
         }
         if self.caller.link.is_down() || !self.outbox.has_unposted() {
             return false;
@@ -196,11 +208,10 @@ impl<H: Host> Fleet<H> {
             if is_down || steady >= posted.made + self.timeout {
                 posted.has_tickets = false;
                 for operation in &mut posted.operations {
-                    let outcome = if is_down { Outcome::Failed } else { Outcome::Overloaded };
                     let answer = operation.ticket.take().map(|ticket| Answer {
                         ticket,
                         asked: operation.made,
-                        outcome,
+                        outcome: Outcome::Unanswered,
                     });
                     self.answers.extend(answer);
                 }
@@ -227,29 +238,17 @@ impl<H: Host> Fleet<H> {
             }
             return;
         }
-        let never_sent = matches!(fate, Fate::NeverSent);
-        if !never_sent {
+        if !matches!(fate, Fate::NeverSent) {
             // A slot may have been taken, or not freed. Under a holder that is given up, it lapses.
             limiter.holder = self.rng.u32(..);
         }
         for operation in operations {
-            self.give_up(
-                limiter,
-                operation,
-                if never_sent { Outcome::Overloaded } else { Outcome::Failed },
-                now,
-            );
+            self.give_up(limiter, operation, now);
         }
     }
 
     /// An operation with no answer is never sent again, and nothing is refunded for it.
-    fn give_up(
-        &mut self,
-        limiter: &mut Limiter<H>,
-        mut operation: Operation,
-        outcome: Outcome,
-        now: Now,
-    ) {
+    fn give_up(&mut self, limiter: &mut Limiter<H>, mut operation: Operation, now: Now) {
         for request in &operation.leases {
             self.leases.grant(request, &[], 0, 0, 0);
         }
@@ -259,7 +258,7 @@ impl<H: Host> Fleet<H> {
         self.answers.extend(operation.ticket.map(|ticket| Answer {
             ticket,
             asked: operation.made,
-            outcome,
+            outcome: Outcome::Unanswered,
         }));
     }
 

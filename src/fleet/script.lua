@@ -98,7 +98,7 @@ local function count_up(_, state, amount) state.used = min(state.used + amount, 
 ---@type Kind
 local fixed_window = {
   advance = function(line, state)
-    if now >= state.at then
+    if now >= state.at or state.used == 0 then
       local gone = line.setting < 0 and 0 or (now + line.setting) % line.span
       state.at, state.used = now + line.span - gone, 0
       if state.holdings[1] then state.holdings = {} end
@@ -160,7 +160,7 @@ local bucket = {
     refill(line, state, tokens, parts)
   end,
   expires = function(line, state)
-    return max(state.at + ceil((state.used * line.span + state.extra) / line.limit), last_lapse(line, state))
+    return max(state.at, last_lapse(line, state)) + ceil((state.used * line.span + state.extra) / line.limit)
   end,
   snapshot = function(line, state)
     if state.extra == 0 then return state.at, state.used end

@@ -274,6 +274,7 @@ impl<H: Host> Gate<H> {
             return None;
         };
         let call = fleet.poll(&mut self.limiter, &mut self.mailbox, now);
+        self.wake_moved |= call.is_some();
         self.apply_answers();
         call
     }
