@@ -65,6 +65,9 @@ pub struct Meter<'a> {
     limit: &'a Limit,
     tally: AnyTally<'a>,
     now: Millis,
+    /// When the counter is forgotten if nothing is added. A bucket whose rate has been lowered
+    /// would take longer than that to fill.
+    forgotten: Millis,
 }
 
 impl<'a> Meter<'a> {
@@ -84,7 +87,7 @@ impl<'a> Meter<'a> {
             }
             Algorithm::Concurrency => AnyTally::Slots(Slots::load(stored, now)),
         };
-        Self { limit, tally, now }
+        Self { limit, tally, now, forgotten: stored.map_or(Millis::MAX, |stored| stored.expires) }
     }
 
     #[inline]
@@ -93,7 +96,7 @@ impl<'a> Meter<'a> {
     }
 
     fn falls_to(&self, target: u64) -> Millis {
-        with_tally!(&self.tally, tally => tally.falls_to(target))
+        with_tally!(&self.tally, tally => tally.falls_to(target)).min(self.forgotten)
     }
 
     #[inline]
@@ -131,7 +134,15 @@ impl<'a> Meter<'a> {
     /// Adds without asking whether there is room. `holder` names the worker that holds a slot.
     #[inline]
     pub fn add(&mut self, amount: u64, holder: u64) -> Mark {
+        self.forgotten = Millis::MAX;
         with_tally!(&mut self.tally, tally => tally.add(amount, holder))
+    }
+
+    /// Keeps a holder's slots from lapsing, and restores them if they have.
+    pub fn renew(&mut self, held: u64, holder: u64) {
+        if let AnyTally::Slots(slots) = &mut self.tally {
+            slots.renew(held, holder);
+        }
     }
 
     pub fn give_back(&mut self, amount: u64, mark: Mark) {

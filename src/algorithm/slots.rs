@@ -38,6 +38,11 @@ impl Slots {
         Self { holdings, now }
     }
 
+    pub fn renew(&mut self, held: u64, holder: u64) {
+        let counted = self.holding(holder).map_or(0, |holding| holding.count);
+        self.add(held.saturating_sub(counted), holder);
+    }
+
     fn holding(&mut self, holder: u64) -> Option<&mut Holding> {
         self.holdings.iter_mut().find(|holding| holding.holder == holder)
     }
@@ -53,7 +58,7 @@ impl Tally for Slots {
         self.now + SECOND
     }
 
-    /// Adding, even nothing, renews all of the holder's slots.
+    /// Adding renews all of the holder's slots.
     fn add(&mut self, amount: u64, holder: u64) -> Mark {
         let lapses = self.now + SLOT_LIFE;
         match self.holding(holder) {

@@ -102,6 +102,7 @@ impl<H: Host> Fleet<H> {
             (verb, line.amount) = match change {
                 Change::Add(amount) => (Verb::Add, amount),
                 Change::GiveBack(amount) => (Verb::GiveBack, amount),
+                Change::Renew(held) => (Verb::Renew, held),
             };
             if self.outbox.notes.len() < MAX_NOTES {
                 self.outbox.notes.push(Operation::new(verb, vec![line], 0));

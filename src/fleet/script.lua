@@ -3,7 +3,7 @@
 -- It repeats only as much of each algorithm as it takes to count. Waits, quotas and headers are
 -- worked out in Rust, from snapshots: lists of times and amounts that would rebuild a counter.
 
-local TAKE, FORCE, ADD, GIVE_BACK = 1, 2, 3, 4
+local TAKE, FORCE, ADD, GIVE_BACK, RENEW = 1, 2, 3, 4, 6
 local LIMIT, BAN, STRIKES, UNSETTLED = 0, 1, 2, 3
 local SLOT_LIFE, LEASE_LIFE, MAX_USED, END_OF_TIME = 25000, 2000, 4e15, 2 ^ 42 - 1
 local RECORD, RECORD_SIZE = '<dd', 16
@@ -342,6 +342,8 @@ local function adjust(verb, lines)
       add(line, line.amount)
     elseif verb == GIVE_BACK then
       give_back(line, line.amount, line.mark)
+    elseif verb == RENEW then
+      add(line, max(line.amount - hold(line.state, line.mark, 0), 0))
     else
       -- A lease that has lapsed, or ended with its window, counts as spent.
       local unspent = min(hold(line.state, lines.lease, -MAX_USED), line.amount)

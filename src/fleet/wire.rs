@@ -29,6 +29,8 @@ pub enum Verb {
     GiveBack = 4,
     /// End a lease; the lines' amount is what was not spent.
     Return = 5,
+    /// Keep a holder's slots, and restore them if Redis has lost them.
+    Renew = 6,
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -16,6 +16,8 @@ pub enum Mode {
 pub enum Change {
     Add(u64),
     GiveBack(u64),
+    /// For slots: how many the holder knows that it has.
+    Renew(u64),
 }
 
 /// Holds the buffer that states are saved through.
@@ -89,7 +91,7 @@ impl Counters {
             line.verdict = Verdict::Pass;
             self.with_meter(page, line, now.on(line.clock), |meter| {
                 verdict = meter.verdict(line.amount);
-                if mode == Mode::Regardless && verdict.rejects() {
+                if verdict.rejects() && (mode == Mode::Regardless || line.role == Role::Unsettled) {
                     verdict = if line.limit.max_delay > 0 {
                         Verdict::Hold(line.limit.max_delay)
                     } else {
@@ -119,6 +121,7 @@ impl Counters {
             match change {
                 Change::Add(amount) => _ = meter.add(amount, line.mark),
                 Change::GiveBack(amount) => meter.give_back(amount, line.mark),
+                Change::Renew(held) => meter.renew(held, line.mark),
             }
             quota = meter.quota();
             true

@@ -5,15 +5,15 @@ use std::collections::HashMap;
 use rustc_hash::FxSeededState;
 
 use super::{Change, Limiter, Line};
-use crate::algorithm::{Mark, SLOT_LIFE};
+use crate::algorithm::{MAX_USED, Mark, SLOT_LIFE};
 use crate::store::SharedData;
 use crate::time::{Clock, Millis, Now};
 
 const RENEW_EVERY: Millis = SLOT_LIFE / 3;
 
 pub(super) struct InFlight {
-    /// A line of each counter and holder, and how many requests share it.
-    holdings: HashMap<(u64, Mark, bool), (Line, u32), FxSeededState>,
+    /// A line of each counter and holder, with the amount of all the requests that share it.
+    holdings: HashMap<(u64, Mark, bool), Line, FxSeededState>,
     renewed: Millis,
 }
 
@@ -28,13 +28,15 @@ impl InFlight {
 
     pub fn enter(&mut self, line: &Line) {
         if line.amount > 0 {
-            self.holdings.entry(holding_of(line)).or_insert_with(|| (line.clone(), 0)).1 += 1;
+            let holding = self.holdings.entry(holding_of(line));
+            let holding = holding.or_insert_with(|| Line { amount: 0, ..line.clone() });
+            holding.amount = holding.amount.saturating_add(line.amount);
         }
     }
 
     pub fn leave(&mut self, line: &Line) {
         match self.holdings.get_mut(&holding_of(line)) {
-            Some((_, requests)) if *requests > 1 => *requests -= 1,
+            Some(holding) if holding.amount > line.amount => holding.amount -= line.amount,
             _ => _ = self.holdings.remove(&holding_of(line)),
         }
     }
@@ -47,10 +49,9 @@ impl<S: SharedData> Limiter<S> {
             return;
         }
         self.in_flight.renewed = time;
-        let lines: Vec<Line> =
-            self.in_flight.holdings.values().map(|(line, _)| line.clone()).collect();
-        for mut line in lines {
-            self.adjust(&mut line, Change::Add(0), now);
+        for mut line in self.in_flight.holdings.values().cloned().collect::<Vec<_>>() {
+            let held = line.amount.min(MAX_USED);
+            self.adjust(&mut line, Change::Renew(held), now);
         }
     }
 }

@@ -114,5 +114,5 @@ impl<S: SharedData> Limiter<S> {
 /// Anything but a number of zero or more leaves the default cost. A fraction is rounded up.
 fn parse_cost(value: &[u8]) -> Option<u64> {
     let cost: f64 = std::str::from_utf8(value).ok()?.trim().parse().ok()?;
-    (cost >= 0.0).then(|| (cost.ceil() as u64).min(MAX_AMOUNT))
+    (cost >= 0.0 && cost.is_finite()).then(|| (cost.ceil() as u64).min(MAX_AMOUNT))
 }

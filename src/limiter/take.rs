@@ -33,7 +33,7 @@ impl<S: SharedData> Limiter<S> {
         tab.standing = if admitted { Standing::Admitted } else { Standing::Rejected };
         if !admitted {
             // Quotas were worked out as if the request had been counted.
-            for line in tab.lines.iter_mut().filter(|line| !line.verdict.rejects()) {
+            for line in tab.lines.iter_mut().filter(|line| line.verdict == Verdict::Pass) {
                 line.quota.remaining =
                     (line.quota.remaining + line.amount).min(line.limit.capacity());
             }

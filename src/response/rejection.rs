@@ -90,21 +90,14 @@ impl Responder {
         let details = if banned { "tidegate_banned[" } else { "tidegate_rate_limited[" };
         self.begin(reply, response.status, GRPC_RESOURCE_EXHAUSTED, details, line.rule);
 
-        let mut retry_after = line.verdict.retry_after();
-        if let Some(seconds) = &mut retry_after {
-            if response.retry_jitter > 0 {
-                *seconds += rng.u64(..=response.retry_jitter / SECOND);
-            }
-            if response.retry_after_as_date {
-                let date =
-                    (now.on(Clock::Proxy).div_ceil(SECOND) + *seconds).min(END_OF_TIME / SECOND);
-                headers.set(
-                    "retry-after",
-                    httpdate::fmt_http_date(UNIX_EPOCH + Duration::from_secs(date)).as_bytes(),
-                );
-            } else {
-                headers.set("retry-after", itoa::Buffer::new().format(*seconds).as_bytes());
-            }
+        let jitter = rng.u64(..=response.retry_jitter / SECOND);
+        let retry_after = line.verdict.retry_after().map(|seconds| seconds + jitter);
+        if let (Verdict::Wait(wait), true) = (line.verdict, response.retry_after_as_date) {
+            let date = (now.on(Clock::Proxy) + wait).min(END_OF_TIME).div_ceil(SECOND) + jitter;
+            let date = httpdate::fmt_http_date(UNIX_EPOCH + Duration::from_secs(date));
+            headers.set("retry-after", date.as_bytes());
+        } else if let Some(seconds) = retry_after {
+            headers.set("retry-after", itoa::Buffer::new().format(seconds).as_bytes());
         }
 
         let limit = if line.role == Role::Limit { line.limit.limit } else { 0 };

@@ -4,7 +4,7 @@
 //! table. Room is made from the lowest ranks of such a sample, never from within one page alone,
 //! where the only candidate might be a client that is being rejected.
 
-use super::table::{PAGES, SWEEP_RECORD, drop_expired};
+use super::table::{HAND_RECORD, PAGES, SWEEP_RECORD, drop_expired};
 use super::{Page, SharedData, Table, update_record};
 use crate::time::{Clock, Millis, Now, SECOND};
 
@@ -14,8 +14,11 @@ const SAMPLE_BYTES: usize = 2 << 20;
 /// Only ranks that reach into the lowest 1/16 of a sample are evicted.
 const EVICTABLE_SHARE: usize = 16;
 
+/// Nothing live is evicted from a sample of which more than 1/64 has expired.
+const EXPIRED_SHARE: usize = 64;
+
 /// Bounds one request's work when `max_memory` has been lowered far below the table's size.
-const MAX_SAMPLES_AT_ONCE: usize = 32;
+const MAX_SAMPLES_AT_ONCE: usize = 128;
 
 const SWEEP_PERIOD: Millis = SECOND / 2;
 const PAGES_PER_SWEEP: u16 = 128;
@@ -61,29 +64,37 @@ impl<S: SharedData> Table<S> {
                 size = self.change_size(|_| measured as i64);
                 continue;
             }
+            let bytes = |sample: &[Page]| sample.iter().map(|page| page.bytes.len()).sum::<usize>();
+            let before = bytes(&sample);
             sample.iter_mut().for_each(|page| page.retain(|entry| !entry.has_expired(now)));
-            if sample.iter().any(|page| page.changed) {
-                sample.iter().for_each(|page| _ = self.swap(page));
-            } else {
-                self.evict(sample, size - self.max_memory / 100 * 93);
-            }
+            let has_enough_expired = before - bytes(&sample) > before / EXPIRED_SHARE;
+            let wanted = if has_enough_expired { 0 } else { size - self.max_memory / 100 * 93 };
+            self.evict(sample, wanted);
             size = self.report_size();
         }
         size
     }
 
     /// The next pages that hold anything, and the table's size if that took all of them.
+    ///
+    /// Workers share one hand: pages that have just lost their lowest entries are no fair sample.
     fn sample(&mut self, spared: Option<u16>) -> (Vec<Page>, Option<u64>) {
+        let hand = self.key.numbered(HAND_RECORD);
+        let first = update_record(&self.shared, &hand, |[next]| *next as u16 % PAGES);
         let (mut pages, mut entries, mut bytes) = (Vec::new(), 0, 0);
-        for _ in 0..PAGES {
-            self.hand = (self.hand + 1) % PAGES;
-            let page = self.read_number(self.hand);
+        for number in (first..first + PAGES).map(|number| number % PAGES) {
+            let page = self.read_number(number);
             bytes += page.size_when_read;
-            if page.size_when_read > 0 && Some(self.hand) != spared {
+            if page.size_when_read > 0 && Some(number) != spared {
                 entries += page.entries().count();
                 pages.push(page);
             }
             if entries >= SAMPLE_ENTRIES || bytes >= SAMPLE_BYTES {
+                update_record(&self.shared, &hand, |[next]| {
+                    if *next as u16 % PAGES == first {
+                        *next = u64::from(number) + 1;
+                    }
+                });
                 return (pages, None);
             }
         }
@@ -101,14 +112,12 @@ impl<S: SharedData> Table<S> {
             );
         }
         candidates.sort_unstable();
-        let Some(&(highest_rank, ..)) = candidates.get(candidates.len() / EVICTABLE_SHARE) else {
-            return;
-        };
+        let highest_rank = candidates.get(candidates.len() / EVICTABLE_SHARE).map(|entry| entry.0);
 
         let mut last_victim = None;
         let mut freed = 0;
         for &(rank, position, page_index, size) in &candidates[..candidates.len().div_ceil(2)] {
-            if rank > highest_rank || freed >= wanted {
+            if Some(rank) > highest_rank || freed >= wanted {
                 break;
             }
             last_victim = Some((rank, position, page_index));

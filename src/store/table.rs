@@ -14,6 +14,7 @@ pub(super) const PAGES: u16 = 16_384;
 const SEED_RECORD: u16 = 0xffff;
 const SIZE_RECORD: u16 = 0xfffe;
 pub(super) const SWEEP_RECORD: u16 = 0xfffd;
+pub(super) const HAND_RECORD: u16 = 0xfffc;
 
 /// An expired entry stays this long, for a worker that read the clock just before it expired.
 const GRACE: Millis = SECOND;
@@ -33,8 +34,6 @@ pub struct Table<S> {
     pub(super) shared: S,
     pub(super) key: Key,
     pub(super) max_memory: u64,
-    /// Where this worker next looks for room.
-    pub(super) hand: u16,
     pub(super) events: TableEvents,
     /// Growth that the shared size does not include yet.
     unreported: i64,
@@ -50,7 +49,6 @@ impl<S: SharedData> Table<S> {
             shared,
             key: Key::new(policy, 0),
             max_memory,
-            hand: random[0] as u16 % PAGES,
             events: TableEvents::default(),
             unreported: 0,
             report_from: (max_memory / 2_048).min(4_096),
