@@ -2,9 +2,11 @@
 
 use std::rc::Rc;
 
+use super::reader::Scratch;
 use crate::algorithm::Limit;
 use crate::digest::Digest;
 
+/// Reuse one for many requests: it keeps the buffers that planning needs.
 #[derive(Debug, Default)]
 pub struct Plan {
     /// In the order of the rules. No two have the same rule and client.
@@ -13,6 +15,7 @@ pub struct Plan {
     pub bad_requests: Vec<BadRequest>,
     /// The address was needed, and it was one that the caller chose.
     pub untrusted_address: bool,
+    pub(super) scratch: Scratch,
 }
 
 /// One client's use of one rule.

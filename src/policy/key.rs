@@ -1,0 +1,172 @@
+//! From a rule's key to the digests of its clients.
+//!
+//! What is hashed here names stored counters, in the proxy and in Redis, so it must not change.
+
+use std::net::IpAddr;
+
+use smallvec::SmallVec;
+
+use super::BadRequestCause;
+use super::fetch::Address;
+use super::reader::Reader;
+use super::source::{ClientIp, Source, SourceId, SourceKind};
+use crate::digest::{Digest, DigestBuilder};
+
+/// The most counters of one rule that repeated values can put a request under.
+pub const MAX_KEY_VALUES: usize = 4;
+
+#[derive(Clone, Copy)]
+enum Field {
+    RuleName = 1,
+    SourceName = 2,
+    Value = 3,
+    Address = 4,
+    UntrustedAddress = 5,
+    AbsentAddress = 6,
+    MissingKey = 7,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OnMissingKey {
+    Ip,
+    Shared,
+    Skip,
+    Reject,
+}
+
+pub(super) struct Key {
+    pub sources: Vec<SourceId>,
+    pub on_missing: OnMissingKey,
+    /// The policy's name, the rule's name and the names of the sources.
+    parent: Digest,
+}
+
+/// The outcome when a request is not simply counted under its key.
+pub(super) enum Unkeyed {
+    Skipped,
+    Bad(SourceId, BadRequestCause),
+}
+
+/// The positions of a source's distinct values.
+type Distinct = SmallVec<[usize; MAX_KEY_VALUES + 1]>;
+
+impl Key {
+    pub fn new(
+        policy: Digest,
+        rule: &str,
+        sources: Vec<SourceId>,
+        on_missing: OnMissingKey,
+        all_sources: &[Source],
+    ) -> Self {
+        let named = policy.child().field(Field::RuleName as u8, rule.as_bytes());
+        let parent = sources.iter().fold(named, |digest, &source| {
+            digest.field(Field::SourceName as u8, all_sources[source].text.as_bytes())
+        });
+        Self { sources, on_missing, parent: parent.finish() }
+    }
+
+    /// Calls `charge` with each client, and whether clients share that counter by fallback.
+    #[inline]
+    pub fn clients(
+        &self,
+        reader: &mut Reader,
+        mut charge: impl FnMut(Digest, bool, &mut Reader),
+    ) -> Result<(), Unkeyed> {
+        let mut combinations = 1;
+        let mut crowded = None;
+        for &source in &self.sources {
+            let count = match reader.policy.sources[source].kind {
+                SourceKind::Ip => usize::from(reader.address() != Address::Absent),
+                _ => match reader.find(source).len() {
+                    count @ (0 | 1) => count,
+                    _ => distinct(source, reader).len(),
+                },
+            };
+            match (count, self.on_missing) {
+                (0, OnMissingKey::Skip) => return Err(Unkeyed::Skipped),
+                (0, OnMissingKey::Reject) => {
+                    return Err(Unkeyed::Bad(source, BadRequestCause::Missing));
+                }
+                (0, OnMissingKey::Shared) => {
+                    let shared = self.parent.child().field(Field::MissingKey as u8, &[]);
+                    charge(shared.finish(), true, reader);
+                    return Ok(());
+                }
+                _ if combinations * count > MAX_KEY_VALUES => crowded = crowded.or(Some(source)),
+                _ => combinations *= count.max(1),
+            }
+        }
+        if let Some(source) = crowded {
+            return Err(Unkeyed::Bad(source, BadRequestCause::TooManyValues));
+        }
+        for combination in 0..combinations {
+            let (client, is_shared) = self.client(combination, reader);
+            charge(client, is_shared, reader);
+        }
+        Ok(())
+    }
+
+    /// `combination` picks a value of each source, as the digits of a number do.
+    #[inline]
+    fn client(&self, mut combination: usize, reader: &mut Reader) -> (Digest, bool) {
+        let mut digest = self.parent.child();
+        let mut is_shared = false;
+        for &source in &self.sources {
+            let found = reader.find(source);
+            if found.is_empty() {
+                let address = reader.address();
+                is_shared |= !matches!(address, Address::Known(_));
+                digest = with_address(digest, address, &reader.policy.client_ip);
+                continue;
+            }
+            let mut position = found.start;
+            if combination > 0 {
+                let choices = distinct(source, reader);
+                position = choices[combination % choices.len()];
+                combination /= choices.len();
+            }
+            digest = digest.field(Field::Value as u8, reader.value(position));
+        }
+        (digest.finish(), is_shared)
+    }
+}
+
+/// Stops at one more than a key may have.
+fn distinct(source: SourceId, reader: &mut Reader) -> Distinct {
+    let mut positions = Distinct::new();
+    for position in reader.find(source) {
+        if positions.len() <= MAX_KEY_VALUES
+            && positions.iter().all(|&other| reader.value(other) != reader.value(position))
+        {
+            positions.push(position);
+        }
+    }
+    positions
+}
+
+fn with_address(digest: DigestBuilder, address: Address, settings: &ClientIp) -> DigestBuilder {
+    match address {
+        Address::Known(address) => match settings.network(address) {
+            IpAddr::V4(network) => digest.field(Field::Address as u8, &network.octets()),
+            IpAddr::V6(network) => digest.field(Field::Address as u8, &network.octets()),
+        },
+        Address::Untrusted => digest.field(Field::UntrustedAddress as u8, &[]),
+        Address::Absent => digest.field(Field::AbsentAddress as u8, &[]),
+    }
+}
+
+impl ClientIp {
+    /// The part of an address that is the key.
+    pub fn network(&self, address: IpAddr) -> IpAddr {
+        match address {
+            IpAddr::V4(address) => {
+                let host = u32::MAX.checked_shr(self.ipv4_prefix).unwrap_or(0);
+                IpAddr::V4((address.to_bits() & !host).into())
+            }
+            IpAddr::V6(address) => {
+                let host = u128::MAX.checked_shr(self.ipv6_prefix).unwrap_or(0);
+                IpAddr::V6((address.to_bits() & !host).into())
+            }
+        }
+    }
+}

@@ -1,0 +1,140 @@
+//! Limits and costs as a policy writes them.
+
+use super::grammar;
+use super::matches::{self, Templates};
+use super::node::Node;
+use super::sources::{self, Sources};
+use super::units::MAX_DELAY;
+use crate::algorithm::{Algorithm, Align, Limit, MAX_AMOUNT, Window};
+use crate::policy::source::{SourceId, SourceKind};
+use crate::policy::terms::{Cost, Limits, Terms};
+
+/// In one list.
+const MAX_LIMITS: usize = 16;
+
+/// In the order of their names in the grammar.
+const ALGORITHMS: [Algorithm; 6] = [
+    Algorithm::FixedWindow,
+    Algorithm::SlidingLog,
+    Algorithm::SlidingCounter,
+    Algorithm::TokenBucket,
+    Algorithm::LeakyBucket,
+    Algorithm::Concurrency,
+];
+const ALIGNS: [Align; 3] = [Align::Clock, Align::FirstRequest, Align::Staggered];
+
+pub fn limits(node: &Node, sources: &mut Sources) -> Limits {
+    let (mut written, mut sourced) = (Vec::<Limit>::new(), Vec::new());
+    for item in &node.items_up_to(MAX_LIMITS) {
+        let Some((limit, source)) = limit(item, sources) else { continue };
+        if written
+            .iter()
+            .any(|it| (it.algorithm(), it.window()) == (limit.algorithm(), limit.window()))
+        {
+            item.report(
+                "has the algorithm and window of an earlier limit in this list; keep the lower one",
+            );
+        }
+        sourced.extend(source.map(|source| (written.len(), source)));
+        written.push(limit);
+    }
+    Limits::new(written.into(), sourced)
+}
+
+fn limit(node: &Node, sources: &mut Sources) -> Option<(Limit, Option<SourceId>)> {
+    use Algorithm::{Concurrency, FixedWindow, LeakyBucket, TokenBucket};
+
+    let before = node.problem_count();
+    let [amount, window, algorithm, align, burst, max_delay] = node.fields(&grammar::LIMIT, 1);
+    let is_complete = node.problem_count() == before;
+    let amount = amount.and_then(|node| limit_amount(&node, sources));
+    let span = window.map_or(Some(Window::None), |node| node.window());
+    let alignment = align.map_or(Some(0), |node| node.choice(grammar::ALIGNS)).map(|at| ALIGNS[at]);
+    let capacity = burst.and_then(|node| node.integer(1, MAX_AMOUNT));
+    let delay = max_delay.and_then(|node| node.duration(0, MAX_DELAY));
+    let chosen = algorithm.map_or(Some(0), |node| node.choice(grammar::ALGORITHMS))?;
+    let (algorithm, name) = (ALGORITHMS[chosen], grammar::ALGORITHMS[chosen]);
+
+    for (field, applies, users) in [
+        (window, algorithm != Concurrency, "another algorithm"),
+        (align, algorithm == FixedWindow, "fixed_window"),
+        (burst, algorithm == TokenBucket, "token_bucket"),
+        (max_delay, matches!(algorithm, TokenBucket | LeakyBucket), "token_bucket or leaky_bucket"),
+    ] {
+        if let Some(field) = field.filter(|_| !applies && is_complete) {
+            field.report(&format!("{name} ignores this field; remove it, or use {users}"));
+        }
+    }
+    if let Some(window) = window.filter(|_| span == Some(Window::Month) && algorithm != Concurrency)
+        && (algorithm != FixedWindow || alignment.is_some_and(|it| it != Align::Clock))
+    {
+        window.report(
+            "a calendar month needs fixed_window aligned to the clock; use that, or \"30d\"",
+        );
+    }
+    if is_complete && amount != Some((0, None)) {
+        if window.is_none() && algorithm != Concurrency {
+            node.report("`window` is required; add one such as \"1m\"");
+        }
+        if algorithm == LeakyBucket && (max_delay.is_none() || delay == Some(0)) {
+            node.report("leaky_bucket needs a `max_delay` above 0, the longest that a request may be held; add one such as \"5s\"");
+        }
+    }
+    let (amount, source) = amount?;
+    let mut limit = Limit::new(algorithm, amount, span?, alignment?);
+    limit.burst = capacity.or(limit.burst);
+    limit.max_delay = delay.unwrap_or(0);
+    (node.problem_count() == before).then_some((limit, source))
+}
+
+fn limit_amount(node: &Node, sources: &mut Sources) -> Option<(u64, Option<SourceId>)> {
+    if !node.is_object() {
+        return Some((node.integer(0, MAX_AMOUNT)?, None));
+    }
+    let [from, default] = node.fields(&grammar::SOURCED_LIMIT, 2);
+    let default = default.and_then(|node| node.integer(0, MAX_AMOUNT));
+    let from = from?;
+    let source = sources.parse(&from.text()?, &from)?;
+    if !matches!(sources.kind(source), SourceKind::Jwt(_) | SourceKind::Property(..)) {
+        return from.refuse("a client could choose its own limit; read it from a `jwt:` or `property:` source, or use `overrides`");
+    }
+    Some((default?, Some(source)))
+}
+
+pub fn cost(node: &Node, templates: Templates, sources: &mut Sources) -> Option<Cost> {
+    if !node.is_object() {
+        return node.integer(0, MAX_AMOUNT).map(Cost::fixed);
+    }
+    let [from, default] = node.fields(&grammar::SOURCED_COST, 1);
+    let default = default.map_or(Some(1), |node| node.integer(0, MAX_AMOUNT));
+    let from = from?;
+    let text = from.text()?;
+    let (family, name) = sources::split(&text);
+    if family == "response_header" {
+        let name = sources::header_name(name).map_err(|fault| from.report(&fault)).ok()?;
+        return Some(Cost { response_header: Some(name.into()), ..Cost::fixed(default?) });
+    }
+    let source = matches::source(&text, &from, templates, sources)?;
+    if name.is_empty() {
+        return from.expected(
+            "a source that can hold a number, such as \"header:NAME\" or \"response_header:NAME\"",
+        );
+    }
+    Some(Cost { source: Some(source), ..Cost::fixed(default?) })
+}
+
+/// Reports, at `node`, a cost that cannot work with its limits.
+pub fn check_cost(node: &Node, terms: &Terms) {
+    let Terms { limits, cost } = terms;
+    for limit in limits.written.iter() {
+        let (amount, capacity) = (limit.amount(cost.amount), limit.capacity());
+        if limit.algorithm() == Algorithm::LeakyBucket && !cost.is_fixed() {
+            return node.report("leaky_bucket lets one request through at a time, so its cost cannot vary; use token_bucket with `max_delay`");
+        }
+        if cost.source.is_none() && capacity > 0 && amount > capacity {
+            return node.report(&format!(
+                "a cost of {amount} never fits in a limit that holds {capacity}; lower the cost or raise the limit, or write \"limit\": 0 to reject everything"
+            ));
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! Durations and sizes.
+
+use bytesize::ByteSize;
+
+use super::node::{Node, quoted};
+use crate::algorithm::{MAX_WINDOW, Window};
+use crate::time::{Millis, SECOND};
+
+const MIN_MEMORY: u64 = 64 << 10;
+const MAX_MEMORY: u64 = 16 << 30;
+
+/// The longest that a request may be held.
+pub const MAX_DELAY: Millis = 3_600 * SECOND;
+
+impl Node<'_> {
+    pub fn window(&self) -> Option<Window> {
+        let word = self.json.as_str().unwrap_or_default().to_ascii_lowercase();
+        if word.trim().trim_start_matches('1').trim_start() == "month"
+            && !word.trim().starts_with("11")
+        {
+            return Some(Window::Month);
+        }
+        self.duration(1, MAX_WINDOW).map(Window::Span)
+    }
+
+    pub fn duration(&self, least: Millis, most: Millis) -> Option<Millis> {
+        let millis = match (self.as_number(), self.json.as_str()) {
+            (Some(seconds), _) => seconds * 1e3,
+            (None, Some(text)) => self.parse_duration(text.trim())?,
+            (None, None) => {
+                return self.expected("a number of seconds, or a duration such as \"1m\"");
+            }
+        };
+        if !(least as f64..=most as f64).contains(&millis) {
+            return self.expected(&format!(
+                "a duration from {} to {}",
+                span_text(least),
+                span_text(most)
+            ));
+        }
+        if (millis - millis.round()).abs() > 1e-4 {
+            return self.expected("a whole number of milliseconds");
+        }
+        Some(millis.round() as Millis)
+    }
+
+    fn parse_duration(&self, text: &str) -> Option<f64> {
+        let lower = text.to_ascii_lowercase();
+        let has_unit = |text: &str, units: &[&str]| {
+            text.split(|it: char| !it.is_ascii_alphabetic()).any(|unit| units.contains(&unit))
+        };
+        let fault = if has_unit(text, &["M"]) {
+            "could mean minutes or months; write `m` for minutes, or \"month\" for a calendar month"
+        } else if has_unit(&lower, &["month", "months", "y", "yr", "yrs", "year", "years"]) {
+            "has no fixed length; write it in days, such as \"30d\" (only a window can be \"month\")"
+        } else {
+            let count =
+                if lower.starts_with(|it: char| it.is_ascii_alphabetic()) { "1" } else { "" };
+            match humantime::parse_duration(&format!("{count}{lower}")) {
+                Ok(span) => return Some(span.as_secs_f64() * 1e3),
+                Err(_) => {
+                    "is not a duration; write one such as \"500ms\", \"10s\", \"1m\", \"1h\" or \"1d\""
+                }
+            }
+        };
+        self.refuse(&format!("{} {fault}", quoted(text)))
+    }
+
+    pub fn memory_size(&self) -> Option<u64> {
+        let text = self.text()?;
+        let text = text.trim();
+        if text.ends_with(['k', 'K', 'm', 'M', 'g', 'G']) {
+            return self.expected("a size with a full unit, such as \"64MiB\" or \"64MB\"");
+        }
+        let bytes = text.parse::<ByteSize>().ok().map(|size| size.as_u64());
+        bytes
+            .filter(|bytes| (MIN_MEMORY..=MAX_MEMORY).contains(bytes))
+            .or_else(|| self.expected("a size from \"64KiB\" to \"16GiB\""))
+    }
+}
+
+/// A span as a policy would write it, in the largest unit that divides it.
+pub fn span_text(span: Millis) -> String {
+    let units = [(86_400 * SECOND, "d"), (3_600 * SECOND, "h"), (60 * SECOND, "m"), (SECOND, "s")];
+    let unit = units.into_iter().find(|&(size, _)| span >= size && span.is_multiple_of(size));
+    let (size, name) = unit.unwrap_or((1, "ms"));
+    format!("{}{name}", span / size)
+}

@@ -1,0 +1,164 @@
+//! Matches, and lists of them that cost little more to search than one.
+
+mod index;
+mod paths;
+mod ranges;
+mod values;
+
+pub(super) use paths::{Paths, Pattern, Segment};
+pub(super) use ranges::Ranges;
+pub(super) use values::{Test, ValueSet};
+
+use std::hash::BuildHasher;
+
+use regex_lite::Regex;
+use rustc_hash::FxBuildHasher;
+use smallvec::SmallVec;
+
+use super::fetch::Address;
+use super::reader::Reader;
+use super::source::{Source, SourceId};
+use index::Index;
+
+/// A list no longer than this is scanned, not indexed.
+const FEW: usize = 4;
+
+/// Positions in a list of matches or patterns.
+type Ids = SmallVec<[u32; 8]>;
+
+/// What a match decides. Doubt never works in the client's favour.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Purpose {
+    /// A rule's `match`: one value of a repeated source is enough.
+    Limit,
+    /// `exempt`, `unless` and `overrides`: every value must pass.
+    Favour,
+}
+
+pub(super) enum Condition {
+    Path(Paths),
+    PathRegex(Vec<(Regex, Pattern)>),
+    Address(Ranges),
+    Value(SourceId, Test),
+}
+
+pub(super) struct Match {
+    /// The index of the rule or override that this is a match of.
+    pub owner: usize,
+    /// Those on the path come first, and those that cost a property read last.
+    pub conditions: Box<[Condition]>,
+    /// Whether `param` and `pattern` refer to the first condition.
+    pub sets_pattern: bool,
+}
+
+impl Match {
+    /// The first condition that does not hold.
+    pub fn obstacle<'a>(
+        &'a self,
+        purpose: Purpose,
+        reader: &mut Reader<'a>,
+    ) -> Option<&'a Condition> {
+        let mut sets_pattern = self.sets_pattern;
+        if sets_pattern {
+            reader.set_pattern(None);
+        }
+        for condition in &self.conditions {
+            let mut pattern = None;
+            let holds = match condition {
+                Condition::Path(paths) => {
+                    pattern = paths.find(reader.path());
+                    pattern.is_some()
+                }
+                Condition::PathRegex(regexes) => {
+                    let path = reader.path();
+                    let mut found = regexes.iter().filter(|(regex, _)| values::covers(regex, path));
+                    pattern = found.next().map(|(_, pattern)| pattern);
+                    pattern.is_some() && !path.is_empty()
+                }
+                Condition::Address(ranges) => match reader.address() {
+                    Address::Known(address) => ranges.containing(address).next().is_some(),
+                    Address::Untrusted => purpose == Purpose::Limit,
+                    Address::Absent => false,
+                },
+                Condition::Value(source, test) => test.holds(reader.values(*source), purpose),
+            };
+            if !holds {
+                return Some(condition);
+            }
+            if std::mem::take(&mut sets_pattern) {
+                reader.set_pattern(pattern);
+            }
+        }
+        None
+    }
+
+    /// The paths that `pattern` chooses from, if this match sets it.
+    pub fn patterns(&self) -> Vec<&Pattern> {
+        match self.conditions.first() {
+            Some(Condition::Path(paths)) => paths.patterns().iter().collect(),
+            Some(Condition::PathRegex(regexes)) => regexes.iter().map(|entry| &entry.1).collect(),
+            _ => Vec::new(),
+        }
+    }
+}
+
+pub(super) struct MatchList {
+    /// In the order of their owners.
+    pub matches: Vec<Match>,
+    pub purpose: Purpose,
+    index: Option<Box<Index>>,
+}
+
+impl MatchList {
+    pub fn new(matches: Vec<Match>, purpose: Purpose, sources: &[Source]) -> Self {
+        let index = (matches.len() > FEW).then(|| Box::new(Index::new(&matches, sources)));
+        Self { matches, purpose, index }
+    }
+
+    /// Calls `visit` once for each owner that has a match that holds, in order, until it returns false.
+    pub fn search<'a>(
+        &'a self,
+        reader: &mut Reader<'a>,
+        visit: &mut dyn FnMut(usize, &mut Reader<'a>) -> bool,
+    ) {
+        let mut last_owner = None;
+        let mut go_on = |candidate: &'a Match, reader: &mut Reader<'a>| {
+            if last_owner == Some(candidate.owner)
+                || candidate.obstacle(self.purpose, reader).is_some()
+            {
+                return true;
+            }
+            last_owner = Some(candidate.owner);
+            visit(candidate.owner, reader)
+        };
+        match &self.index {
+            None => self.matches.iter().all(|candidate| go_on(candidate, reader)),
+            Some(index) => {
+                let mut ids = Ids::new();
+                index.candidates(self.purpose, reader, &mut ids);
+                ids.sort_unstable();
+                ids.dedup();
+                ids.iter().all(|&id| go_on(&self.matches[id as usize], reader))
+            }
+        };
+    }
+
+    /// The first owner that has a match that holds.
+    #[inline]
+    pub fn first<'a>(&'a self, reader: &mut Reader<'a>) -> Option<usize> {
+        let mut first = None;
+        if !self.matches.is_empty() {
+            self.search(reader, &mut |owner, _| {
+                first = Some(owner);
+                false
+            });
+        }
+        first
+    }
+}
+
+/// Places text in an index. Clients cannot add entries, and whatever an index finds is then checked
+/// in full, so a collision costs only time.
+fn slot(kind: usize, text: &[u8]) -> u64 {
+    FxBuildHasher.hash_one((kind, text))
+}

@@ -1,0 +1,132 @@
+//! Works out what a request must be charged.
+
+use std::rc::Rc;
+
+use super::fetch::AnyRequest;
+use super::key::{Key, Unkeyed};
+use super::matching::MatchList;
+use super::reader::Reader;
+use super::terms::Terms;
+use super::{BadRequest, Charge, Plan, Policy};
+use crate::algorithm::Limit;
+
+/// The part of a rule that says whom it charges, and what.
+pub(super) struct Charging {
+    pub unless: MatchList,
+    pub key: Key,
+    pub terms: Terms,
+    /// Their owners are indexes into `override_terms`.
+    pub overrides: MatchList,
+    pub override_terms: Vec<Terms>,
+}
+
+impl Policy {
+    pub(super) fn plan_any(&self, request: &dyn AnyRequest, plan: &mut Plan) {
+        let Plan { charges, bad_requests, untrusted_address, scratch } = plan;
+        charges.clear();
+        bad_requests.clear();
+        let mut reader = Reader::new(self, request, scratch);
+        self.plan_form(&mut reader, charges, bad_requests);
+        for &form in reader.other_forms() {
+            reader.set_form(form);
+            let (planned, refused) = (charges.len(), bad_requests.len());
+            self.plan_form(&mut reader, charges, bad_requests);
+            merge_charges(charges, planned);
+            merge_bad_requests(bad_requests, refused);
+        }
+        *untrusted_address = reader.met_untrusted_address();
+    }
+
+    fn plan_form<'a>(
+        &'a self,
+        reader: &mut Reader<'a>,
+        charges: &mut Vec<Charge>,
+        bad_requests: &mut Vec<BadRequest>,
+    ) {
+        if self.exempt.first(reader).is_some() {
+            return;
+        }
+        self.matches.search(reader, &mut |rule, reader| {
+            if let Err(Unkeyed::Bad(source, cause)) =
+                self.charging[rule].charge(rule, reader, charges)
+            {
+                bad_requests.push(BadRequest {
+                    rule,
+                    source: self.sources[source].text.clone(),
+                    cause,
+                });
+            }
+            true
+        });
+    }
+}
+
+impl Charging {
+    #[inline]
+    pub fn charge<'a>(
+        &'a self,
+        rule: usize,
+        reader: &mut Reader<'a>,
+        charges: &mut Vec<Charge>,
+    ) -> Result<(), Unkeyed> {
+        if self.unless.first(reader).is_some() {
+            return Err(Unkeyed::Skipped);
+        }
+        let terms = self.overrides.first(reader).map_or(&self.terms, |at| &self.override_terms[at]);
+        self.key.clients(reader, |client, shared_by_fallback, reader| {
+            charges.push(Charge {
+                rule,
+                client,
+                limits: terms.limits.resolve(reader),
+                cost: terms.cost.resolve(reader),
+                cost_header: terms.cost.response_header.clone(),
+                shared_by_fallback,
+            });
+        })
+    }
+}
+
+/// Folds the charges from `planned` on into those before, keeping the order of the rules.
+fn merge_charges(charges: &mut Vec<Charge>, mut planned: usize) {
+    while charges.len() > planned {
+        let Some(charge) = charges.pop() else { return };
+        let end = charges[..planned].partition_point(|other| other.rule <= charge.rule);
+        let mut same_rule = charges[..end].iter_mut().rev().take_while(|it| it.rule == charge.rule);
+        if let Some(same) = same_rule.find(|other| other.client == charge.client) {
+            same.cost = same.cost.max(charge.cost);
+            same.cost_header = same.cost_header.take().or(charge.cost_header);
+            if same.limits != charge.limits {
+                same.limits = stricter(&same.limits, &charge.limits);
+            }
+        } else {
+            charges.insert(end, charge);
+            planned += 1;
+        }
+    }
+}
+
+fn merge_bad_requests(bad_requests: &mut Vec<BadRequest>, refused: usize) {
+    for bad in bad_requests.split_off(refused) {
+        if let Err(at) = bad_requests.binary_search_by_key(&bad.rule, |other| other.rule) {
+            bad_requests.insert(at, bad);
+        }
+    }
+}
+
+/// Every counter of either list, with the lesser allowance where both have it.
+fn stricter(first: &[Limit], second: &[Limit]) -> Rc<[Limit]> {
+    let mut limits = first.to_vec();
+    for other in second {
+        match limits.iter_mut().find(|limit| limit.counter_id() == other.counter_id()) {
+            Some(limit) => {
+                if limit.burst.or(other.burst).is_some() {
+                    limit.burst = Some(limit.capacity().min(other.capacity()).max(1));
+                }
+                limit.limit = limit.limit.min(other.limit);
+                limit.max_delay = limit.max_delay.min(other.max_delay);
+            }
+            None => limits.push(*other),
+        }
+    }
+    limits.into()
+}

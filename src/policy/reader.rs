@@ -1,0 +1,214 @@
+//! The values of a request's sources, each worked out when first asked for.
+
+use std::ops::Range;
+
+use super::Policy;
+use super::fetch::{Address, AnyRequest, Fetcher};
+use super::matching::Pattern;
+use super::source::{SourceId, SourceKind};
+use crate::request::fields;
+use crate::request::path::Form;
+use crate::request::property::{self, Numbers};
+
+/// Buffers that outlive a request, so that the next one allocates nothing.
+#[derive(Debug, Default)]
+pub(super) struct Scratch {
+    values: Values,
+    path: Vec<u8>,
+    /// For each source, its values and the stamp under which they hold.
+    known: Vec<(u64, Range<usize>)>,
+    /// Rises with each request, form and pattern, which saves clearing `known`.
+    last_stamp: u64,
+}
+
+#[derive(Debug, Default)]
+struct Values {
+    bytes: Vec<u8>,
+    spans: Vec<Range<usize>>,
+}
+
+impl Values {
+    /// Adds what `write` appends, and returns it. An empty value is absent.
+    #[inline]
+    fn write(&mut self, write: impl FnOnce(&mut Vec<u8>)) -> &mut [u8] {
+        let start = self.bytes.len();
+        write(&mut self.bytes);
+        if self.bytes.len() > start {
+            self.spans.push(start..self.bytes.len());
+        }
+        &mut self.bytes[start..]
+    }
+
+    fn push(&mut self, value: &[u8]) -> &mut [u8] {
+        self.write(|bytes| bytes.extend_from_slice(value))
+    }
+
+    fn push_path_text(&mut self, text: &[u8], form: Form) {
+        if form.has_escapes() {
+            self.write(|bytes| fields::decode(text, bytes)).make_ascii_lowercase();
+        } else {
+            self.push(text);
+        }
+    }
+}
+
+pub(super) struct Reader<'a> {
+    pub policy: &'a Policy,
+    fetcher: Fetcher<'a>,
+    scratch: &'a mut Scratch,
+    address: Option<Address>,
+    form: Form,
+    has_path: bool,
+    other_forms: &'static [Form],
+    pattern: Option<&'a Pattern>,
+    request_stamp: u64,
+    form_stamp: u64,
+}
+
+impl<'a> Reader<'a> {
+    #[inline]
+    pub fn new(policy: &'a Policy, request: &'a dyn AnyRequest, scratch: &'a mut Scratch) -> Self {
+        scratch.values.bytes.clear();
+        scratch.values.spans.clear();
+        if scratch.known.len() < policy.sources.len() {
+            scratch.known.resize(policy.sources.len(), (0, 0..0));
+        }
+        scratch.last_stamp += 1;
+        Self {
+            policy,
+            fetcher: Fetcher::new(request, policy.header_lengths),
+            address: None,
+            form: Form::Sent,
+            has_path: false,
+            other_forms: &[],
+            pattern: None,
+            request_stamp: scratch.last_stamp,
+            form_stamp: scratch.last_stamp,
+            scratch,
+        }
+    }
+
+    /// The forms of the path that could give another result. None can if nothing has read it.
+    pub fn other_forms(&self) -> &'static [Form] {
+        self.other_forms
+    }
+
+    pub fn set_form(&mut self, form: Form) {
+        self.set_pattern(None);
+        (self.form, self.form_stamp, self.has_path) = (form, self.scratch.last_stamp, false);
+    }
+
+    /// Says which of a rule's paths `param` and `pattern` refer to.
+    pub fn set_pattern(&mut self, pattern: Option<&'a Pattern>) {
+        self.pattern = pattern;
+        self.scratch.last_stamp += 1;
+    }
+
+    /// The current form of the path. It is empty if the request has none.
+    pub fn path(&mut self) -> &[u8] {
+        if !self.has_path {
+            let target = self.fetcher.header(b":path").next().unwrap_or_default();
+            self.other_forms = self.form.write(target, &mut self.scratch.path);
+            self.has_path = true;
+        }
+        &self.scratch.path
+    }
+
+    pub fn address(&mut self) -> Address {
+        *self.address.get_or_insert_with(|| self.fetcher.address(&self.policy.client_ip))
+    }
+
+    pub fn met_untrusted_address(&self) -> bool {
+        self.address == Some(Address::Untrusted)
+    }
+
+    /// The positions, for [`Self::value`], of a source's values. `ip` has none: see [`Self::address`].
+    pub fn find(&mut self, source: SourceId) -> Range<usize> {
+        let kind = &self.policy.sources[source].kind;
+        let stamp = match kind {
+            SourceKind::Path => self.form_stamp,
+            SourceKind::Param(_) | SourceKind::Pattern => self.scratch.last_stamp,
+            _ => self.request_stamp,
+        };
+        if self.scratch.known[source].0 != stamp {
+            let start = self.scratch.values.spans.len();
+            self.read(kind);
+            self.scratch.known[source] = (stamp, start..self.scratch.values.spans.len());
+        }
+        self.scratch.known[source].1.clone()
+    }
+
+    #[inline]
+    pub fn value(&self, position: usize) -> &[u8] {
+        let values = &self.scratch.values;
+        &values.bytes[values.spans[position].clone()]
+    }
+
+    #[inline]
+    pub fn values(&mut self, source: SourceId) -> impl ExactSizeIterator<Item = &[u8]> {
+        self.find(source).map(|position| self.value(position))
+    }
+
+    fn read(&mut self, kind: &'a SourceKind) {
+        if matches!(kind, SourceKind::Path | SourceKind::Param(_)) {
+            self.path();
+        }
+        let Scratch { values, path, .. } = &mut *self.scratch;
+        match kind {
+            SourceKind::Ip => {}
+            SourceKind::Path => values.push_path_text(path, self.form),
+            SourceKind::Param(name) => {
+                let segment = self.pattern.and_then(|pattern| pattern.param(name, path));
+                values.push_path_text(segment.unwrap_or_default(), self.form);
+            }
+            SourceKind::Pattern => {
+                values.push(self.pattern.map_or(&[], |pattern| pattern.text.as_bytes()));
+            }
+            SourceKind::Route => {
+                values.push(self.fetcher.property(property::ROUTE_NAME).unwrap_or_default());
+            }
+            SourceKind::Principal => {
+                values.push(self.fetcher.principal().unwrap_or_default());
+            }
+            SourceKind::Jwt(path) => {
+                read_property(self.fetcher.property(path), Numbers::Doubles, values)
+            }
+            SourceKind::Property(path, numbers) => {
+                read_property(self.fetcher.property(path), *numbers, values);
+            }
+            _ => {
+                for line in self.fetcher.header(kind.header().unwrap_or_default()) {
+                    read_header(kind, line, values);
+                }
+            }
+        }
+    }
+}
+
+fn read_property(value: Option<&[u8]>, numbers: Numbers, values: &mut Values) {
+    numbers.decode(value.unwrap_or_default(), &mut |text| {
+        values.push(text);
+    });
+}
+
+fn read_header(kind: &SourceKind, line: &[u8], values: &mut Values) {
+    match kind {
+        SourceKind::Method => values.push(line).make_ascii_uppercase(),
+        SourceKind::Host => {
+            values.write(|bytes| fields::host(line, bytes));
+        }
+        SourceKind::Query(name) => {
+            for value in fields::query_values(line, name.as_bytes()) {
+                values.write(|bytes| bytes.extend(fields::form_decoded(value)));
+            }
+        }
+        SourceKind::Cookie(name) => {
+            for value in fields::cookie_values(line, name.as_bytes()) {
+                values.push(value);
+            }
+        }
+        _ => {
+            values.push(line.trim_ascii());
+        }
+    }
+}

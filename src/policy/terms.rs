@@ -1,0 +1,103 @@
+//! The limits and cost of a rule or override, some of which are read from the request.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use super::reader::Reader;
+use super::source::SourceId;
+use crate::algorithm::{Limit, MAX_AMOUNT};
+
+#[derive(Clone)]
+pub(super) struct Terms {
+    pub limits: Limits,
+    pub cost: Cost,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Limits {
+    /// With the default of each limit that is read from a source.
+    pub written: Rc<[Limit]>,
+    /// The position of each such limit, and its source.
+    pub sourced: Vec<(usize, SourceId)>,
+    /// Written over for the next request, unless a charge still holds it.
+    latest: RefCell<Rc<[Limit]>>,
+}
+
+impl Limits {
+    pub fn new(written: Rc<[Limit]>, sourced: Vec<(usize, SourceId)>) -> Self {
+        Self { latest: RefCell::new(written.clone()), written, sourced }
+    }
+
+    #[inline]
+    pub fn resolve(&self, reader: &mut Reader) -> Rc<[Limit]> {
+        if self.sourced.is_empty() { self.written.clone() } else { self.read(reader) }
+    }
+
+    fn read(&self, reader: &mut Reader) -> Rc<[Limit]> {
+        let mut latest = self.latest.borrow_mut();
+        for &(position, source) in &self.sourced {
+            let default = self.written[position].limit;
+            let amounts =
+                reader.values(source).map(|text| amount(text, f64::floor).unwrap_or(default));
+            let limit = amounts.min().unwrap_or(default);
+            if latest[position].limit != limit {
+                Rc::make_mut(&mut latest)[position].limit = limit;
+            }
+        }
+        latest.clone()
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct Cost {
+    /// The fixed cost, or the default.
+    pub amount: u64,
+    pub source: Option<SourceId>,
+    pub response_header: Option<Rc<str>>,
+}
+
+impl Cost {
+    pub fn fixed(amount: u64) -> Self {
+        Self { amount, source: None, response_header: None }
+    }
+
+    pub fn is_fixed(&self) -> bool {
+        self.source.is_none() && self.response_header.is_none()
+    }
+
+    #[inline]
+    pub fn resolve(&self, reader: &mut Reader) -> u64 {
+        self.source.and_then(|source| self.read(source, reader)).unwrap_or(self.amount)
+    }
+
+    /// The most that a server could take any of the values for.
+    fn read(&self, source: SourceId, reader: &mut Reader) -> Option<u64> {
+        let items = reader.values(source).flat_map(|value| value.split(|&byte| byte == b','));
+        let costs = items.map(|item| {
+            amount(item, f64::ceil).unwrap_or_else(|| leading_number(item).0.max(self.amount))
+        });
+        Some(costs.max()?.max(1))
+    }
+}
+
+/// A number that is not negative, up to [`MAX_AMOUNT`].
+fn amount(text: &[u8], round: fn(f64) -> f64) -> Option<u64> {
+    match leading_number(text) {
+        (_, 0) if !text.trim_ascii().starts_with(b".") => None,
+        (number, digits) if digits == text.len() => Some(number),
+        _ => {
+            let number: f64 = str::from_utf8(text.trim_ascii()).ok()?.parse().ok()?;
+            Some((round(number) as u64).min(MAX_AMOUNT))
+        }
+    }
+}
+
+/// The number that `text` starts with, up to [`MAX_AMOUNT`], and how many digits it has.
+fn leading_number(text: &[u8]) -> (u64, usize) {
+    let text = text.trim_ascii();
+    let digits =
+        text.strip_prefix(b"+").unwrap_or(text).iter().take_while(|it| it.is_ascii_digit());
+    digits.fold((0, 0), |(number, count), digit| {
+        ((number * 10 + u64::from(digit - b'0')).min(MAX_AMOUNT), count + 1)
+    })
+}
