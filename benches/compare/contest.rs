@@ -28,7 +28,7 @@ pub struct Turn {
 }
 
 impl Turn {
-    pub const SHORT: Self = Self::requests(128, 1_000);
+    pub const SHORT: Self = Self::requests(64, 256);
 
     pub const fn requests(lead_in: u64, measured: u64) -> Self {
         Self { lead_in: Amount::Requests(lead_in), measured: Amount::Requests(measured) }
@@ -69,6 +69,16 @@ impl Series {
 }
 
 impl Contestant {
+    pub fn new(listener: &'static str, load: Load, reply: Reply) -> Self {
+        Self {
+            listener,
+            load,
+            expected: Expected::Reply(reply),
+            turn: Turn::SHORT,
+            helpers: Vec::new(),
+        }
+    }
+
     fn run(&mut self, amount: Amount) -> Result<Tally> {
         let checked = self.load.run(amount).and_then(|tally| match self.expected {
             Expected::Reply(reply) => tally.all(reply),

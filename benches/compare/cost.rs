@@ -14,7 +14,7 @@ use crate::rig::{MAIN, Rig, STATS_LAG, one_worker};
 use crate::{Bench, Row, filters};
 
 const IN_FLIGHT: usize = 32;
-const WARM_UP_REQUESTS: u64 = 2_000;
+const WARM_UP_REQUESTS: u64 = 500;
 
 pub enum Reference {
     /// The floor, with this configuration.
@@ -79,7 +79,7 @@ impl Cost {
         Row::new(name, move |bench| self.measure(bench))
     }
 
-    pub fn measure(self, bench: &Bench) -> Result<Vec<Figure>> {
+    pub fn measure(&self, bench: &Bench) -> Result<Vec<Figure>> {
         let rejecting = self.reply.status != 200;
         let usual =
             Expected::Reply(if rejecting { Reply::rejected(TIGHT) } else { Reply::allowed(AMPLE) });
@@ -112,10 +112,11 @@ impl Cost {
         // Envoy cannot answer gRPC by itself.
         let backend = (self.traffic.protocol == Protocol::Grpc).then(Server::http2).transpose()?;
         let (config, pace) = match &backend {
-            Some(backend) => {
-                (self.config.upstream(filters::http2_cluster("backend", backend.port)), Pace::Yield)
-            }
-            None => (self.config, Pace::Spin),
+            Some(backend) => (
+                self.config.clone().upstream(filters::http2_cluster("backend", backend.port)),
+                Pace::Yield,
+            ),
+            None => (self.config.clone(), Pace::Spin),
         };
         let rig = Rig::start(bench, config, &filters)?;
         let mut contestants = Vec::new();

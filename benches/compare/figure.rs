@@ -116,6 +116,24 @@ impl Figure {
     }
 }
 
+/// The medians of several runs of one row. A ratio's interval is then that between the runs.
+pub fn merge(mut runs: Vec<Vec<Figure>>) -> Vec<Figure> {
+    let mut merged = runs.remove(0);
+    for (index, figure) in merged.iter_mut().enumerate().filter(|_| !runs.is_empty()) {
+        let over_runs = |part: fn(&Figure) -> f64| {
+            Estimate::of(runs.iter().map(|run| part(&run[index])).chain([part(figure)]))
+        };
+        let value = over_runs(|figure| figure.value).median;
+        let against =
+            over_runs(|figure| figure.reference.as_ref().map_or(0.0, |(_, value, _)| *value))
+                .median;
+        let ratio = over_runs(|figure| figure.judged().median);
+        figure.value = value;
+        figure.reference = figure.reference.take().map(|(label, ..)| (label, against, ratio));
+    }
+    merged
+}
+
 /// Two decimals for a small fraction, and otherwise a whole number in groups of three digits.
 pub fn number(value: f64) -> String {
     if value.abs() < 100.0 && value.fract() != 0.0 {

@@ -28,7 +28,7 @@ pub struct Bench {
     pub hold: Option<Duration>,
 }
 
-type Measurement = Box<dyn FnOnce(&Bench) -> Result<Vec<Figure>>>;
+type Measurement = Box<dyn Fn(&Bench) -> Result<Vec<Figure>>>;
 
 pub struct Row {
     name: String,
@@ -36,7 +36,7 @@ pub struct Row {
 }
 
 impl Row {
-    pub fn new(name: &str, measure: impl FnOnce(&Bench) -> Result<Vec<Figure>> + 'static) -> Self {
+    pub fn new(name: &str, measure: impl Fn(&Bench) -> Result<Vec<Figure>> + 'static) -> Self {
         Self { name: name.into(), measure: Box::new(measure) }
     }
 }
@@ -57,6 +57,7 @@ fn main() -> Result<ExitCode> {
         rounds: count_variable("BENCH_ROUNDS")?.unwrap_or(80) as usize,
         hold: count_variable("BENCH_HOLD")?.map(Duration::from_secs),
     };
+    let repeats = count_variable("BENCH_REPEAT")?.unwrap_or(1);
     machine::pin(&[machine::current_thread()?], &[bench.cores.load])?;
     println!("{}", describe_machine(&bench)?);
 
@@ -65,7 +66,11 @@ fn main() -> Result<ExitCode> {
     for (section, rows) in chosen {
         println!("\n## {}\n\n{}", section.title, figure::TABLE_HEAD);
         for row in rows {
-            match (row.measure)(&bench) {
+            match (0..repeats)
+                .map(|_| (row.measure)(&bench))
+                .collect::<Result<_>>()
+                .map(figure::merge)
+            {
                 Ok(figures) => {
                     figures.iter().for_each(|figure| println!("{}", figure.line(&row.name)));
                     met += figures.iter().filter(|figure| figure.met() == Some(true)).count();
@@ -113,7 +118,7 @@ fn choose(filters: &[String]) -> Result<Vec<(&'static sections::Section, Vec<Row
 fn describe_machine(bench: &Bench) -> Result<String> {
     let output = Command::new(support::tool("get-envoy")).arg("--version").output()?;
     let version = String::from_utf8_lossy(&output.stdout);
-    let version = version.split('/').nth(1).unwrap_or("of an unknown version");
+    let version = version.rsplit('/').nth(3).unwrap_or("of an unknown version");
     let processor =
         machine::proc_field("/proc/cpuinfo", "model name").unwrap_or(std::env::consts::ARCH.into());
     Ok(format!(

@@ -8,7 +8,7 @@ use crate::common::load::client_address;
 pub const AMPLE: u64 = 1_000_000_000;
 
 /// The limit of a row that rejects. The floor reports the same one.
-pub const TIGHT: u64 = 10;
+pub const TIGHT: u64 = 3;
 
 /// `base`, with the fields of `changes` in place of its own.
 pub fn with(mut base: Value, changes: Value) -> Value {

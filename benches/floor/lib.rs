@@ -22,11 +22,11 @@ const QUOTA_HEADERS: [(&str, &str); 3] = [
 const REJECTION_HEADERS: [(&str, &str); 5] = [
     ("content-type", "application/problem+json"),
     ("retry-after", "43200"),
-    ("x-ratelimit-limit", "10"),
+    ("x-ratelimit-limit", "3"),
     ("x-ratelimit-remaining", "0"),
     ("x-ratelimit-reset", "1800000000"),
 ];
-const REJECTION_BODY: &str = r#"{"title":"Too Many Requests","status":429,"detail":"The rate limit is used up.","rule":"api","retry_after":43200}"#;
+const REJECTION_BODY: &str = r#"{"title":"Too Many Requests","status":429,"detail":"Rate limit exceeded.","rule":"api","retry_after":43200}"#;
 const REJECTION_DETAILS: &str = "tidegate_rate_limited[api]";
 const RESOURCE_EXHAUSTED: i32 = 8;
 

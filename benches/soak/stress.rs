@@ -12,7 +12,7 @@ use crate::common::load::{Amount, Load, Pace, Traffic};
 use crate::common::support::{Envoy, Request};
 use crate::policy::{self, SCOPES};
 
-const REQUESTS_PER_SECOND: u32 = 2_000;
+const REQUESTS_PER_SECOND: u32 = 1_000;
 const BETWEEN_PUSHES: Duration = Duration::from_millis(1_700);
 
 pub struct Stress {

@@ -46,6 +46,15 @@ impl Tally {
         self.latencies.push(latency);
     }
 
+    pub fn add(&mut self, other: Self) {
+        for (reply, count) in other.replies {
+            *self.replies.entry(reply).or_default() += count;
+        }
+        self.elapsed += other.elapsed;
+        self.bytes += other.bytes;
+        self.latencies.extend(other.latencies);
+    }
+
     pub fn requests(&self) -> u64 {
         self.latencies.len() as u64
     }

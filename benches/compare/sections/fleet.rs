@@ -63,7 +63,7 @@ struct Case {
 }
 
 impl Case {
-    fn measure(self, bench: &Bench) -> Result<Vec<Figure>> {
+    fn measure(&self, bench: &Bench) -> Result<Vec<Figure>> {
         let (redis, backend, responder) = (Redis::start(), Server::http1()?, Server::http2()?);
         let config = with_redis(&redis)
             .cluster(filters::http2_cluster("responder", responder.port))

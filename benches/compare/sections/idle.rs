@@ -6,7 +6,7 @@ use std::{fs, thread};
 use anyhow::Result;
 use serde_json::json;
 
-use crate::common::load::{Amount, Pace, Reply, Traffic};
+use crate::common::load::{Amount, Pace, Protocol, Reply, Traffic};
 use crate::common::machine::cpu_time;
 use crate::common::support::{Redis, module, redis_cluster, tidegate};
 use crate::figure::{Figure, Target};
@@ -39,7 +39,8 @@ fn idle(bench: &Bench, redis: Option<Redis>) -> Result<Vec<Figure>> {
     }
     policy["rules"] = rules.into();
     let rig = Rig::start(bench, config.filter(tidegate("tidegate", policy)), &[])?;
-    let mut load = rig.load(MAIN, Traffic::new_clients(), 256, Pace::Yield)?;
+    let mut load =
+        rig.load(MAIN, Traffic::new_clients().over(Protocol::Http2), 100, Pace::Yield)?;
 
     let mut after = |detail, requests| {
         load.run(Amount::Requests(requests))?.all(Reply::allowed(AMPLE))?;

@@ -3,112 +3,154 @@
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
-use crate::common::load::{Amount, Load, Pace, Reply, Traffic};
+use crate::common::load::{Amount, Load, Pace, Protocol, Reply, Tally, Traffic};
 use crate::common::machine::MIB;
 use crate::common::support::tidegate;
 use crate::common::tidegate_stat;
-use crate::cost::{Cost, Reference};
+use crate::contest::{self, Contestant};
 use crate::figure::{Figure, Target};
-use crate::policies::{AMPLE, daily, one_limit, one_rule, parallel_rules};
+use crate::policies::{AMPLE, daily, one_limit, one_rule, parallel_rules, with};
 use crate::rig::{MAIN, Rig, STATS_LAG, one_worker};
 use crate::{Bench, Row, filters};
 
-const MILLION: u64 = 1_000_000;
+/// Most of the million come over HTTP/2, which is quicker. The timed ones come among them, over HTTP/1.1.
+const UNTIMED: u64 = 900_000;
+const TIMED: u64 = 100_000;
 
 /// With this many rules, a request makes as many entries, and the table fills that much sooner.
-const RULES: u64 = 10;
+const RULES: u64 = 20;
 
 pub fn rows() -> Vec<Row> {
-    let reference = Reference::Policy {
-        label: "one client",
-        policy: one_rule(json!({})),
-        traffic: Traffic::clients(1),
-    };
     vec![
-        Row::new("1,000,000 clients arrive", arrival),
-        Cost { reference, ..Cost::allowed(one_rule(json!({}))) }
-            .traffic(Traffic::clients(MILLION))
-            .at_most(1.3)
-            .row("1,000,000 clients take turns"),
+        Row::new("1,000,000 clients", million),
+        Row::new("a million in local_ratelimit", native_million),
         Row::new("flood at 1 MiB", |bench| flood(bench, 1)),
         Row::new("flood at 64 MiB", |bench| flood(bench, 64)),
         Row::new("100,000 sliding logs of 100", logs),
     ]
 }
 
-/// An Envoy that has served requests, so that what it grows by from here is the clients' doing.
-struct Warm {
-    rig: Rig,
-    load: Load,
-    resident: f64,
+fn clients(count: u64, prefix: &str) -> Traffic {
+    Traffic::clients(count).header("x-api-key", &format!("{prefix}-{{client}}"))
 }
 
-impl Warm {
-    fn start(bench: &Bench, filter: Option<Value>, traffic: Traffic) -> Result<Self> {
-        let rig = Rig::start(
-            bench,
-            filter.into_iter().fold(one_worker(), |config, filter| config.filter(filter)),
-            &[],
-        )?;
-        let warm_up = Traffic::clients(1).header("x-api-key", "warm-up");
-        rig.load(MAIN, warm_up, 32, Pace::Spin)?.run(Amount::Requests(5_000))?;
-        let load = rig.load(MAIN, traffic, 32, Pace::Spin)?;
-        Ok(Self { resident: rig.resident_bytes()?, rig, load })
-    }
-
-    fn growth(&self) -> Result<f64> {
-        Ok(self.rig.resident_bytes()? - self.resident)
-    }
-
-    fn evicted(&self) -> u64 {
-        std::thread::sleep(STATS_LAG);
-        tidegate_stat(&self.rig.envoy, "evicted")
-    }
+fn connect(rig: &Rig, listener: &str, traffic: Traffic) -> Result<Load> {
+    rig.load(listener, traffic, 32, Pace::Spin)
 }
 
-fn arrival(bench: &Bench) -> Result<Vec<Figure>> {
-    let arrive = |filter, requests, reply| {
-        let mut envoy = Warm::start(bench, filter, Traffic::clients(MILLION))?;
-        let p99 = envoy.load.run(Amount::Requests(requests))?.all(reply)?.latency_ms(0.99);
-        let bytes_each = envoy.growth()? / MILLION as f64;
-        anyhow::Ok((p99, bytes_each, envoy))
-    };
-    let (bare_p99, ..) = arrive(None, MILLION / 4, Reply::UNLIMITED)?;
-    let (native_p99, native_bytes, _) =
-        arrive(Some(filters::native(1)), MILLION, Reply::allowed(1))?;
-    let (p99, bytes, mut envoy) =
-        arrive(Some(tidegate("tidegate", one_limit(daily(1)))), MILLION, Reply::allowed(1))?;
-    let forgotten = MILLION - envoy.load.run(Amount::Requests(MILLION))?.with_status(429);
-    Ok(vec![
-        Figure::new("resident", bytes, "bytes each").target(Target::AtMost(40.0)),
-        Figure::new("resident, local_ratelimit", native_bytes, "bytes each"),
-        Figure::new("forgotten", forgotten as f64, "clients").target(Target::AtMost(0.0)),
-        Figure::new("p99", p99, "ms").against("no filter", bare_p99).target(Target::AtMost(2.0)),
-        Figure::new("p99, local_ratelimit", native_p99, "ms").against("no filter", bare_p99),
+/// Resident memory once Envoy has served requests, so that any growth is the clients' doing.
+fn warm_resident_bytes(rig: &Rig, listener: &str) -> Result<f64> {
+    for protocol in [Protocol::Http1, Protocol::Http2] {
+        connect(rig, listener, clients(1, "warm").over(protocol))?.run(Amount::Requests(1_000))?;
+    }
+    rig.resident_bytes()
+}
+
+fn evicted(rig: &Rig) -> Figure {
+    std::thread::sleep(STATS_LAG);
+    Figure::new("evicted", tidegate_stat(&rig.envoy, "evicted") as f64, "entries")
+        .target(Target::AtMost(0.0))
+}
+
+/// Sends a million new clients. Returns the memory for each, and p99 while they came.
+fn arrive(rig: &Rig, listener: &str) -> Result<[Figure; 2]> {
+    const STEPS: u64 = 50;
+    let resident = warm_resident_bytes(rig, listener)?;
+    let mut untimed = connect(rig, listener, clients(UNTIMED, "untimed").over(Protocol::Http2))?;
+    let mut timed = connect(rig, listener, clients(TIMED, "timed"))?;
+    let mut bare = connect(rig, MAIN, clients(TIMED, "timed"))?;
+    let (mut filtered_times, mut bare_times) = (Tally::default(), Tally::default());
+    for _ in 0..STEPS {
+        untimed.run(Amount::Requests(UNTIMED / STEPS))?.all(Reply::allowed(AMPLE))?;
+        filtered_times.add(timed.run(Amount::Requests(TIMED / STEPS))?.all(Reply::allowed(AMPLE))?);
+        bare_times.add(bare.run(Amount::Requests(TIMED / STEPS))?.all(Reply::UNLIMITED)?);
+    }
+    let p99 = Figure::new("p99 as they arrive", filtered_times.latency_ms(0.99), "ms");
+    Ok([
+        Figure::new(
+            "resident",
+            (rig.resident_bytes()? - resident) / (UNTIMED + TIMED) as f64,
+            "bytes each",
+        ),
+        p99.against("no filter", bare_times.latency_ms(0.99)),
     ])
 }
 
-/// New clients until the table is full, and then as many again, or 200,000 if that is more.
+fn million(bench: &Bench) -> Result<Vec<Figure>> {
+    // Policies of one name share their counters, so `strict` rejects whoever `tidegate` remembers.
+    let shop = |limit| with(one_limit(daily(limit)), json!({"name": "shop"}));
+    let filters = [
+        tidegate("tidegate", shop(AMPLE)),
+        tidegate("strict", shop(1)),
+        tidegate("reference", one_rule(json!({}))),
+    ];
+    let rig = Rig::start(bench, one_worker(), &filters)?;
+    let [resident, p99] = arrive(&rig, "tidegate")?;
+    let again = connect(&rig, "strict", clients(TIMED, "timed").over(Protocol::Http2))?
+        .run(Amount::Requests(TIMED))?;
+
+    let contestant = |listener, count, reply| {
+        anyhow::Ok(Contestant::new(
+            listener,
+            connect(&rig, listener, clients(count, "untimed"))?,
+            reply,
+        ))
+    };
+    let mut contestants = [
+        contestant(MAIN, UNTIMED, Reply::UNLIMITED)?,
+        contestant("tidegate", UNTIMED, Reply::allowed(AMPLE))?,
+        contestant("reference", 1, Reply::allowed(AMPLE))?,
+    ];
+    let series = contest::run(bench, &rig, &mut contestants, 1)?;
+    let [bare, many, one] = &series[..] else { unreachable!() };
+    Ok(vec![
+        resident.target(Target::AtMost(40.0)),
+        p99.target(Target::AtMost(2.0)),
+        Figure::new(
+            "forgotten, of a tenth asked again",
+            (TIMED - again.with_status(429)) as f64,
+            "clients",
+        )
+        .target(Target::AtMost(0.0)),
+        evicted(&rig),
+        Figure::paired("CPU", &many.added_to(bare), "µs added", "one client", &one.added_to(bare))
+            .target(Target::AtMost(1.3)),
+    ])
+}
+
+fn native_million(bench: &Bench) -> Result<Vec<Figure>> {
+    Ok(arrive(&Rig::start(bench, one_worker(), &[filters::native(AMPLE)])?, "native")?.into())
+}
+
+/// An Envoy with this policy, a load for it, and its resident memory before that load.
+fn prepare(bench: &Bench, policy: Value, traffic: Traffic) -> Result<(Rig, Load, f64)> {
+    let rig = Rig::start(bench, one_worker(), &[tidegate("tidegate", policy)])?;
+    let resident = warm_resident_bytes(&rig, "tidegate")?;
+    let load = connect(&rig, "tidegate", traffic.over(Protocol::Http2))?;
+    Ok((rig, load, resident))
+}
+
+/// New clients until the table is full, and then half as many again, or 500,000 keys if that is more.
 fn flood(bench: &Bench, max_mib: u64) -> Result<Vec<Figure>> {
-    const STEP: u64 = 20_000;
+    const STEP: u64 = 100_000;
     let policy =
         json!({"max_memory": format!("{max_mib}MiB"), "rules": parallel_rules(RULES, json!({}))});
-    let mut envoy = Warm::start(bench, Some(tidegate("tidegate", policy)), Traffic::new_clients())?;
-    let (mut steps, mut steps_to_fill, mut peak, mut last_rate) = (0, None, 0f64, 0.0);
-    while steps_to_fill.is_none_or(|to_fill| steps < to_fill + u64::max(to_fill, 10)) {
+    let (rig, mut load, resident) = prepare(bench, policy, Traffic::new_clients())?;
+    let (mut keys, mut enough, mut peak, mut last_rate) = (0, None, resident, 0.0);
+    while enough.is_none_or(|enough| keys < enough) {
         last_rate =
-            envoy.load.run(Amount::Requests(STEP))?.all(Reply::allowed(AMPLE))?.per_second();
-        peak = peak.max(envoy.growth()?);
-        steps += 1;
-        if steps_to_fill.is_none() && tidegate_stat(&envoy.rig.envoy, "evicted") > 0 {
-            steps_to_fill = Some(steps);
+            load.run(Amount::Requests(STEP / RULES))?.all(Reply::allowed(AMPLE))?.per_second();
+        peak = peak.max(rig.resident_bytes()?);
+        keys += STEP;
+        if enough.is_none() && tidegate_stat(&rig.envoy, "evicted") > 0 {
+            enough = Some(keys + (keys / 2).max(500_000));
         }
-        ensure!(steps_to_fill.is_some() || steps < 100, "nothing was evicted");
+        ensure!(enough.is_some() || keys < 200 * STEP, "nothing was evicted for {keys} keys");
     }
     Ok(vec![
-        Figure::new("resident growth", peak / MIB, "MiB")
+        Figure::new("resident growth", (peak - resident) / MIB, "MiB")
             .target(Target::AtMost(1.5 * max_mib as f64 + 4.0)),
-        Figure::new("size of the flood", (steps * STEP * RULES) as f64, "keys"),
+        Figure::new("size of the flood", keys as f64, "keys"),
         Figure::new("at the cap", last_rate * RULES as f64, "new keys/s"),
     ])
 }
@@ -119,15 +161,10 @@ fn logs(bench: &Bench) -> Result<Vec<Figure>> {
         RULES,
         json!({"limits": {"algorithm": "sliding_log", "limit": 100, "window": "1h"}}),
     );
-    let mut envoy = Warm::start(
-        bench,
-        Some(tidegate("tidegate", json!({"rules": rules}))),
-        Traffic::clients(CLIENTS),
-    )?;
-    envoy.load.run(Amount::Requests(100 * CLIENTS))?.all(Reply::allowed(100))?;
-    envoy.load.run(Amount::Requests(CLIENTS))?.all(Reply::rejected(100))?;
-    Ok(vec![
-        Figure::new("resident growth", envoy.growth()? / MIB, "MiB").target(Target::AtMost(100.0)),
-        Figure::new("evicted", envoy.evicted() as f64, "logs").target(Target::AtMost(0.0)),
-    ])
+    let (rig, mut load, resident) =
+        prepare(bench, json!({"rules": rules}), Traffic::clients(CLIENTS))?;
+    load.run(Amount::Requests(100 * CLIENTS))?.all(Reply::allowed(100))?;
+    load.run(Amount::Requests(CLIENTS))?.all(Reply::rejected(100))?;
+    let growth = Figure::new("resident growth", (rig.resident_bytes()? - resident) / MIB, "MiB");
+    Ok(vec![growth.target(Target::AtMost(100.0)), evicted(&rig)])
 }

@@ -7,7 +7,7 @@ use crate::common::load::{Amount, Pace, Protocol, Reply, Traffic};
 use crate::common::servers::{CHUNK, CHUNKS, Server};
 use crate::common::support::{cluster, tidegate};
 use crate::common::tidegate_stat;
-use crate::contest::{self, Contestant, Expected, Turn};
+use crate::contest::{self, Contestant, Turn};
 use crate::cost::Cost;
 use crate::figure::{Figure, Target};
 use crate::policies::{AMPLE, TIGHT, daily, one_limit, one_rule};
@@ -45,12 +45,8 @@ fn allowed(
     let contestant = |&listener| {
         let mut load = rig.load(listener, traffic.clone(), in_flight, Pace::Yield)?;
         load.run(Amount::Requests(2 * traffic.clients_at_once()))?;
-        let expected = Expected::Reply(if listener == MAIN {
-            Reply::UNLIMITED
-        } else {
-            Reply::allowed(AMPLE)
-        });
-        Ok(Contestant { listener, load, expected, turn, helpers: Vec::new() })
+        let reply = if listener == MAIN { Reply::UNLIMITED } else { Reply::allowed(AMPLE) };
+        Ok(Contestant { turn, ..Contestant::new(listener, load, reply) })
     };
     [MAIN].iter().chain(limited).map(contestant).collect()
 }
@@ -86,26 +82,32 @@ fn proxied_hop(bench: &Bench) -> Result<Vec<Figure>> {
 fn chunks(bench: &Bench) -> Result<Vec<Figure>> {
     let backend = Server::http2()?;
     let config = one_worker().upstream(filters::http2_cluster("backend", backend.port));
-    let rig = Rig::start(bench, config, &[tidegate("tidegate", one_rule(json!({})))])?;
-    let mut contestants = allowed(
-        &rig,
-        &["tidegate"],
-        &Traffic::clients(1).path("/chunks"),
-        1,
-        Turn::requests(1, 1),
+    let rig = Rig::start(
+        bench,
+        config,
+        &[tidegate("tidegate", one_rule(json!({}))), filters::floor("allow")?],
     )?;
-    let series = contest::run(bench, &rig, &mut contestants, 2)?;
-    let [bare, own] = &series[..] else { unreachable!() };
+    let traffic = Traffic::clients(1).path("/chunks");
+    let mut contestants = allowed(&rig, &["tidegate", "floor"], &traffic, 1, Turn::requests(1, 1))?;
+    let series = contest::run(bench, &rig, &mut contestants, 4)?;
+    let [bare, own, floor] = &series[..] else { unreachable!() };
     // Each chunk has its own framing only if Envoy passed it through the filters by itself.
     let framed = CHUNKS * (CHUNK.len() + "40\r\n\r\n".len());
     ensure!(own.response_bytes >= framed as u64, "the response did not come in {CHUNKS} chunks");
-    let figure =
-        Figure::paired("", &own.cpu_microseconds, "µs in all", "no filter", &bare.cpu_microseconds);
-    Ok(vec![figure.target(Target::AtMost(1.05))])
+    let figure = |detail, series: &contest::Series| {
+        Figure::paired(
+            detail,
+            &series.cpu_microseconds,
+            "µs in all",
+            "no filter",
+            &bare.cpu_microseconds,
+        )
+    };
+    Ok(vec![figure("", own).target(Target::AtMost(1.05)), figure("floor", floor)])
 }
 
 fn hot_key(bench: &Bench) -> Result<Vec<Figure>> {
-    const LIMIT: u64 = 200_000;
+    const LIMIT: u64 = 100_000;
     let config =
         one_worker().workers(8).listener("connection_balance_config", json!({"exact_balance": {}}));
     let rig = Rig::start_unpinned(
