@@ -27,6 +27,12 @@ impl Request {
         Self::new("POST", target)
     }
 
+    pub fn method(mut self, method: &str) -> Self {
+        let end = self.head.iter().position(|&byte| byte == b' ').unwrap();
+        self.head.splice(..end, method.bytes());
+        self
+    }
+
     pub fn host(mut self, host: &str) -> Self {
         self.host = host.into();
         self

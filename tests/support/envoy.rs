@@ -80,6 +80,11 @@ impl Envoy {
         self.process.pid()
     }
 
+    /// Ends the process as a crash would.
+    pub fn kill(&self) {
+        self.process.signal(libc::SIGKILL);
+    }
+
     /// Warnings and errors, and the filter's lines from `info` up, each as `[LEVEL] TEXT`.
     pub fn log(&self) -> String {
         self.process.log()

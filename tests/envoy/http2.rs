@@ -1,0 +1,74 @@
+//! Many streams on one HTTP/2 connection, and so on one worker.
+
+use bytes::Bytes;
+use h2::client::SendRequest;
+use tokio::runtime::Runtime;
+use tokio::task::JoinSet;
+
+use crate::prelude::*;
+
+/// Lifts Envoy's bound on the streams of one connection.
+pub fn many_streams(config: Config) -> Config {
+    config.manager("http2_protocol_options", json!({"max_concurrent_streams": 50_000}))
+}
+
+pub struct Streams {
+    sender: SendRequest<Bytes>,
+    open: JoinSet<Response>,
+    runtime: Runtime,
+}
+
+impl Streams {
+    pub fn open(envoy: &Envoy) -> Self {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        let sender = runtime.block_on(async {
+            let socket = tokio::net::TcpStream::connect(("127.0.0.1", envoy.port)).await.unwrap();
+            let (sender, connection) = h2::client::handshake(socket).await.unwrap();
+            tokio::spawn(connection);
+            sender
+        });
+        Self { sender, open: JoinSet::new(), runtime }
+    }
+
+    /// Starts so many of the request that [`call`] makes.
+    pub fn begin(&mut self, rule: &str, user: impl ToString, times: usize) {
+        self.runtime.block_on(async {
+            for _ in 0..times {
+                let request = http::Request::get(format!("http://test.example/{rule}"));
+                let request = request.header("x-user", user.to_string()).body(()).unwrap();
+                std::future::poll_fn(|context| self.sender.poll_ready(context)).await.unwrap();
+                let (response, _) = self.sender.send_request(request, true).unwrap();
+                self.open.spawn(async { read(response.await.unwrap()).await });
+            }
+        });
+    }
+
+    /// The next so many responses, in the order in which they come.
+    pub fn finish(&mut self, count: usize) -> Vec<Response> {
+        let mut next = |index| {
+            let response = self
+                .runtime
+                .block_on(async { tokio::time::timeout(PATIENCE, self.open.join_next()).await });
+            response
+                .unwrap_or_else(|_| panic!("only {index} of {count} responses came"))
+                .unwrap()
+                .unwrap()
+        };
+        (0..count).map(&mut next).collect()
+    }
+}
+
+async fn read(response: http::Response<h2::RecvStream>) -> Response {
+    let (head, mut stream) = response.into_parts();
+    let mut body = Vec::new();
+    while let Some(chunk) = stream.data().await {
+        let chunk = chunk.unwrap();
+        stream.flow_control().release_capacity(chunk.len()).unwrap();
+        body.extend(chunk);
+    }
+    let headers = head
+        .headers
+        .iter()
+        .map(|(name, value)| (name.to_string(), value.to_str().unwrap().to_owned()));
+    Response { status: head.status.as_u16(), headers: headers.collect(), body }
+}
