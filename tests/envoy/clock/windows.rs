@@ -174,7 +174,7 @@ fn a_clock_that_steps_back_frees_nothing() {
 fn a_ban_needs_rejections_close_together_and_is_not_extended() {
     let ban = json!({"ban": {"after": 3, "within": "1m", "for": "15m"}});
     let (clock, envoy) = serve_stopped([rule("r", per(1, "10s", "fixed_window")).with(ban)]);
-    let last_wait = |second, requests| {
+    let last_wait = |second, requests: usize| {
         clock.set(second);
         envoy.passes(&call("r", "a"), requests - 1);
         envoy.send(&call("r", "a")).number("retry-after")
