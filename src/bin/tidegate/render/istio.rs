@@ -1,0 +1,163 @@
+//! An Istio WasmPlugin or TrafficExtension, and what goes with it.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, ensure};
+
+use super::cluster::{Endpoint, RedisOptions};
+use super::kubernetes::{self, Deployment, Resources, gateway_reference};
+use super::yaml::{fill, json, optional, text};
+use super::{Notes, STATS_TAGS, jwt_payload, password_variable};
+use crate::policy_file::PolicyFile;
+
+/// Where Istio's `jwt_authn` puts verified claims.
+const PAYLOAD: &str = "payload";
+
+#[derive(clap::Args)]
+pub struct Options {
+    #[command(flatten)]
+    deployment: Deployment,
+    /// The namespace of the pods [default: `default` with --sidecar or --gateway, else istio-system]
+    #[arg(short, long, value_parser = kubernetes::name)]
+    namespace: Option<String>,
+    /// Limit the requests that reach sidecars, instead of a gateway's
+    #[arg(long)]
+    sidecar: bool,
+    /// A label of the pods; may be repeated [default: every sidecar in the namespace, or istio=ingressgateway]
+    #[arg(long, value_name = "LABEL=VALUE", value_parser = label)]
+    selector: Vec<(String, String)>,
+    /// A Gateway API Gateway, instead of pods by label
+    #[arg(long, value_name = "NAME", value_parser = kubernetes::name, conflicts_with_all = ["sidecar", "selector"])]
+    gateway: Option<String>,
+    /// Write a TrafficExtension (Istio 1.30 and later) instead of a WasmPlugin
+    #[arg(long)]
+    traffic_extension: bool,
+    /// How many balancers of yours add to X-Forwarded-For in front of the gateway, which must be reachable only through them
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..), conflicts_with = "sidecar")]
+    trusted_hops: Option<u32>,
+    #[command(flatten)]
+    redis: RedisOptions,
+}
+
+pub fn render(file: &PolicyFile, options: &Options, notes: &mut Notes) -> Result<String> {
+    let is_ingress = !options.sidecar && options.gateway.is_none();
+    let namespace =
+        options.namespace.as_deref().unwrap_or(if is_ingress { "istio-system" } else { "default" });
+    let resources = Resources { name: options.deployment.name(&file.policy), namespace };
+    let mut documents = vec![options.extension(file, &resources, notes)?];
+
+    let patches = options.patches(file, namespace, notes)?;
+    if !patches.is_empty() {
+        documents.push(resources.one(
+            include_str!("templates/istio-envoy-filter.yaml"),
+            &[("target", &options.target("workloadSelector:\n  labels:")), ("patches", &patches)],
+        ));
+    }
+    // The pods that Istio makes for a Gateway take no bootstrap override.
+    if options.gateway.is_none() {
+        documents.push(resources.one(
+            include_str!("templates/istio-stats.yaml"),
+            &[("name", &resources.name), ("stats_tags", STATS_TAGS)],
+        ));
+    }
+    Ok(documents.join("\n---\n"))
+}
+
+impl Options {
+    fn extension(
+        &self,
+        file: &PolicyFile,
+        resources: &Resources,
+        notes: &mut Notes,
+    ) -> Result<String> {
+        let payload = jwt_payload(file);
+        ensure!(
+            payload.is_none_or(|key| key == PAYLOAD),
+            "jwt_payload: Istio puts verified claims under \"{PAYLOAD}\"; remove this setting from the policy"
+        );
+        notes.extend(payload.map(|_| {
+            "the policy reads JWT claims, so these pods need a RequestAuthentication".into()
+        }));
+        let phase = match payload {
+            Some(_) => "AUTHZ # after authentication, because the policy reads JWT claims",
+            None => "AUTHN # before authentication, so that a flood costs little",
+        };
+        let password = password_variable(&file.policy);
+        notes.extend(password.map(|variable| {
+            format!("give the istio-proxy container Redis's password in the variable {variable}")
+        }));
+        let module = fill(
+            include_str!("templates/istio-module.yaml"),
+            &[
+                ("url", &self.deployment.image_url(notes)),
+                ("pull_secret", &optional("${text}", self.deployment.pull_secret.as_deref())),
+                (
+                    "fail_strategy",
+                    if self.deployment.fail_closed { "FAIL_RELOAD" } else { "FAIL_OPEN" },
+                ),
+                (
+                    "environment",
+                    &optional("vmConfig:\n  env:\n  - {name: ${text}, valueFrom: HOST}", password),
+                ),
+                ("policy", &json(&file.json)),
+            ],
+        );
+        let (kind, module) = match self.traffic_extension {
+            true => ("TrafficExtension", fill("wasm:\n  ${module}", &[("module", &module)])),
+            false => ("WasmPlugin", module),
+        };
+        let inbound_only =
+            "match:\n- mode: SERVER # or the pod's own calls to others would be limited too";
+        Ok(resources.one(
+            include_str!("templates/istio-extension.yaml"),
+            &[
+                ("kind", kind),
+                ("target", &self.target("selector:\n  matchLabels:")),
+                ("direction", if self.sidecar { inbound_only } else { "" }),
+                ("phase", phase),
+                ("module", &module),
+            ],
+        ))
+    }
+
+    fn patches(&self, file: &PolicyFile, namespace: &str, notes: &mut Notes) -> Result<String> {
+        let context = if self.sidecar { "SIDECAR_OUTBOUND" } else { "GATEWAY" };
+        let redis = self
+            .redis
+            .cluster(&file.policy, &Endpoint::redis_service(namespace), notes)?
+            .map(|cluster| {
+                fill(
+                    include_str!("templates/istio-patch-cluster.yaml"),
+                    &[("context", context), ("cluster", &cluster)],
+                )
+            });
+        let hops = self.trusted_hops.map(|hops| {
+            fill(include_str!("templates/istio-patch-hops.yaml"), &[("hops", &hops.to_string())])
+        });
+        Ok(redis.into_iter().chain(hops).collect::<Vec<_>>().join("\n"))
+    }
+
+    /// Chooses the proxies. Each kind of resource has its own `fields` above the labels.
+    fn target(&self, fields: &str) -> String {
+        let labels: BTreeMap<&str, &str> = match (&self.gateway, self.selector.is_empty()) {
+            (Some(gateway), _) => return format!("targetRefs:\n- {}", gateway_reference(gateway)),
+            (None, true) if self.sidecar => return String::new(),
+            (None, true) => [("istio", "ingressgateway")].into(),
+            (None, false) => {
+                self.selector.iter().map(|(label, value)| (&**label, &**value)).collect()
+            }
+        };
+        let line = |(label, value)| format!("\n    {}: {}", text(label), text(value));
+        fields.to_owned() + &labels.into_iter().map(line).collect::<String>()
+    }
+}
+
+fn label(written: &str) -> Result<(String, String)> {
+    let is_plain = |part: &str| {
+        part.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._/".contains(&byte))
+    };
+    let (label, value) = (written.split_once('='))
+        .filter(|(label, value)| !label.is_empty() && is_plain(label) && is_plain(value))
+        .context("write one LABEL=VALUE, such as app=shop, and repeat the flag for more")?;
+    Ok((label.into(), value.into()))
+}

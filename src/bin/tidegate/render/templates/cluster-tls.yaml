@@ -1,0 +1,12 @@
+transport_socket:
+  name: envoy.transport_sockets.tls
+  typed_config:
+    "@type": type.googleapis.com/envoy.extensions.transport_sockets.tls.v3.UpstreamTlsContext
+    sni: ${sni}
+    common_tls_context:
+      tls_params: {tls_maximum_protocol_version: TLSv1_3}
+      validation_context:
+        trusted_ca: {filename: ${ca}}
+        match_typed_subject_alt_names:
+        - san_type: ${san_type}
+          matcher: {exact: ${host}}

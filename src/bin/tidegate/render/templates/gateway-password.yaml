@@ -1,0 +1,9 @@
+provider:
+  type: Kubernetes
+  kubernetes:
+    envoyDeployment:
+      container:
+        env:
+        - name: ${variable}
+          valueFrom:
+            secretKeyRef: {name: tidegate-redis, key: password}

@@ -1,0 +1,6 @@
+url: ${url}
+imagePullSecret: ${pull_secret}
+failStrategy: ${fail_strategy}
+${environment}
+pluginConfig:
+  ${policy}

@@ -1,0 +1,7 @@
+- applyTo: CLUSTER
+  match:
+    context: ${context}
+  patch:
+    operation: ADD
+    value:
+      ${cluster}

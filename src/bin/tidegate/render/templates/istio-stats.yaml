@@ -1,0 +1,8 @@
+# Takes effect in pods that have this annotation:
+#   sidecar.istio.io/bootstrapOverride: ${name}
+apiVersion: v1
+kind: ConfigMap
+${metadata}
+data:
+  custom_bootstrap.json: |
+    ${stats_tags}
