@@ -23,7 +23,7 @@ pub fn load(path: &Path) -> Result<PolicyFile> {
         Ok([json]) => json,
         Err(all) => bail!("{name}: holds {} YAML documents, and a policy is one", all.len()),
     };
-    let policy = Policy::from_json(json.to_string().as_bytes(), None).map_err(|problems| {
+    let policy = Policy::from_value(&json, None).map_err(|problems| {
         let lines: Vec<_> = problems.iter().map(|problem| format!("{name}: {problem}")).collect();
         anyhow!(lines.join("\n"))
     })?;

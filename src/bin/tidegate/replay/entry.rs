@@ -1,0 +1,158 @@
+//! One logged request as a compact record, and that record as a request that a policy can read.
+
+use std::io::{Cursor, Write};
+use std::net::SocketAddr;
+
+use tidegate::limiter::Upstream;
+use tidegate::request::{Request, address};
+use tidegate::time::{DAY, Millis};
+
+use super::codec::{Decoder, put_bytes, put_number};
+use super::fields::{Field, Fields, Side};
+
+/// Which line of which log.
+#[derive(Clone, Copy)]
+pub struct Place {
+    pub file: usize,
+    pub line: u64,
+}
+
+/// Gathers what a format finds in a line.
+pub struct EntryWriter {
+    pub status: Option<u64>,
+    pub duration: Option<Millis>,
+    fields: Fields,
+    encoded: Vec<u8>,
+    present: Vec<Field>,
+}
+
+impl EntryWriter {
+    pub fn new(fields: Fields) -> Self {
+        Self { status: None, duration: None, fields, encoded: Vec::new(), present: Vec::new() }
+    }
+
+    pub fn clear(&mut self) {
+        (self.status, self.duration) = (None, None);
+        self.encoded.clear();
+        self.present.clear();
+    }
+
+    pub fn fields(&self) -> &Fields {
+        &self.fields
+    }
+
+    pub fn into_fields(self) -> Fields {
+        self.fields
+    }
+
+    #[inline]
+    pub fn wants(&self, field: Field) -> bool {
+        self.fields.0[field.0].wanted
+    }
+
+    #[inline]
+    pub fn field(&mut self, field: Field, value: &[u8]) {
+        if self.wants(field) && !value.is_empty() {
+            if !self.present.contains(&field) {
+                self.present.push(field);
+            }
+            put_number(&mut self.encoded, field.0 as u64);
+            put_bytes(&mut self.encoded, value);
+        }
+    }
+
+    /// Sets the path, and the host too if the target is a whole URL, as Envoy does.
+    pub fn target(&mut self, target: &[u8]) {
+        let after_scheme = [&b"http://"[..], b"https://"].into_iter().find_map(|scheme| {
+            let (start, rest) = target.split_at_checked(scheme.len())?;
+            start.eq_ignore_ascii_case(scheme).then_some(rest)
+        });
+        let Some(rest) = after_scheme else {
+            return self.field(Field::PATH, target);
+        };
+        let (host, path) = rest.split_at(memchr::memchr2(b'/', b'?', rest).unwrap_or(rest.len()));
+        self.field(Field::HOST, host);
+        match path {
+            [b'/', ..] => self.field(Field::PATH, path),
+            _ => self.field(Field::PATH, &[b"/", path].concat()),
+        }
+    }
+
+    /// Sets the client's address, if that is what the text is. It may have a port.
+    pub fn address(&mut self, text: &[u8]) -> bool {
+        let Some(address) = address::parse(text) else { return false };
+        if text.ends_with(b":0") {
+            // The log's word is taken, and port 0 would mark the address as the caller's own claim.
+            let mut with_port = Cursor::new([0; 64]);
+            let _always_fits = write!(with_port, "{}", SocketAddr::new(address, 1));
+            self.field(Field::ADDRESS, &with_port.get_ref()[..with_port.position() as usize]);
+        } else {
+            self.field(Field::ADDRESS, text);
+        }
+        true
+    }
+
+    /// Replaces `record` with this entry, and counts its fields as seen.
+    pub fn finish(&mut self, place: Place, record: &mut Vec<u8>) {
+        self.present.iter().for_each(|field| self.fields.0[field.0].seen += 1);
+        record.clear();
+        for number in
+            [place.file as u64, place.line, self.status.unwrap_or(0), self.duration.unwrap_or(0)]
+        {
+            put_number(record, number);
+        }
+        record.extend_from_slice(&self.encoded);
+    }
+}
+
+pub struct Entry<'a> {
+    pub place: Place,
+    /// Absent when the log has none, or the client left before the response.
+    status: Option<u16>,
+    pub duration: Millis,
+    encoded: Decoder<'a>,
+    fields: &'a Fields,
+}
+
+impl<'a> Entry<'a> {
+    pub fn decode(record: &'a [u8], fields: &'a Fields) -> Self {
+        let mut encoded = Decoder(record);
+        let place = Place { file: encoded.number() as usize, line: encoded.number() };
+        let status = u16::try_from(encoded.number()).ok().filter(|&status| status != 0);
+        Self { place, status, duration: encoded.number().min(DAY), encoded, fields }
+    }
+
+    /// Each value of a header or property.
+    pub fn all(&self, side: Side, name: &[u8]) -> impl Iterator<Item = &'a [u8]> {
+        self.values(side).filter_map(move |(other, value)| (other == name).then_some(value))
+    }
+
+    fn values(&self, side: Side) -> impl Iterator<Item = (&'a [u8], &'a [u8])> + use<'a> {
+        let (mut rest, slots) = (self.encoded, &self.fields.0);
+        std::iter::from_fn(move || {
+            (!rest.0.is_empty()).then(|| (&slots[rest.number() as usize], rest.bytes()))
+        })
+        .filter(move |(slot, _)| slot.side == side)
+        .map(|(slot, value)| (slot.name.as_slice(), value))
+    }
+}
+
+impl Request for Entry<'_> {
+    fn headers(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
+        self.values(Side::Request).map(|(name, value)| (name as &[u8], value as &[u8]))
+    }
+
+    fn property(&self, path: &[u8]) -> Option<Vec<u8>> {
+        self.all(Side::Property, path).next().map(<[u8]>::to_vec)
+    }
+}
+
+impl Upstream for Entry<'_> {
+    fn status(&self) -> Option<u16> {
+        self.status
+    }
+
+    fn header(&self, name: &str) -> Option<Vec<u8>> {
+        self.all(Side::Response, name.as_bytes()).next().map(<[u8]>::to_vec)
+    }
+}

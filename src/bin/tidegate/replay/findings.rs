@@ -1,0 +1,77 @@
+//! Puts what the passes found into one report.
+
+use anyhow::Result;
+use tidegate::policy::Policy;
+
+use super::clients::{Clients, Hit};
+use super::entry::Entry;
+use super::phrases::{count, counted, instant};
+use super::proxy::MAX_IN_FLIGHT;
+use super::report::{Client, Report, RuleReport, Skipped};
+use super::simulation::Outcome;
+use super::traffic::Traffic;
+use super::{gaps, key_text};
+
+pub fn add_clients(
+    rules: &mut [RuleReport],
+    clients: Vec<Clients>,
+    policy: &Policy,
+    traffic: &mut Traffic,
+) -> Result<()> {
+    for (index, (rule, mut clients)) in rules.iter_mut().zip(clients).enumerate() {
+        for Hit { rejected, requests, example, .. } in clients.take_hit_hardest() {
+            let record = traffic.entries.record_at(example)?;
+            let key = key_text::of(policy, index, &Entry::decode(&record, &traffic.fields));
+            rule.hit_hardest.push(Client { key, requests, rejected });
+        }
+        (rule.clients, rule.clients_rejected) = (clients.count, clients.rejected);
+        rule.limits = clients.limits;
+    }
+    Ok(())
+}
+
+pub fn report(
+    policy: &Policy,
+    files: Vec<String>,
+    traffic: &Traffic,
+    mut outcome: Outcome,
+) -> Report {
+    for (index, rule) in outcome.rules.iter_mut().enumerate() {
+        rule.warnings = gaps::of_rule(policy, index, rule.has_slots, traffic);
+    }
+    let mut warnings = gaps::of_policy(policy, traffic);
+    if outcome.evicted > 0 {
+        warnings.push(format!(
+            "max_memory ran out, so {} dropped, as in a proxy; some clients started afresh",
+            counted(outcome.evicted, "live counter"),
+        ));
+    }
+    if outcome.ended_early > 0 {
+        warnings.push(format!(
+            "more than {} requests were in flight at once, so {} ended early",
+            count(MAX_IN_FLIGHT as u64),
+            count(outcome.ended_early),
+        ));
+    }
+    let totals = &traffic.totals;
+    let skipped = totals.skipped.iter().map(|(skip, &(lines, first))| Skipped {
+        lines,
+        reason: skip.reason(),
+        first_file: files[first.file].clone(),
+        first_line: first.line,
+    });
+    Report {
+        policy: policy.name.clone(),
+        skipped: skipped.collect(),
+        files,
+        from: instant(totals.earliest / 1_000).to_string(),
+        to: instant(totals.latest / 1_000).to_string(),
+        requests: totals.requests,
+        rejected: outcome.rejected,
+        would_reject: outcome.would_reject,
+        out_of_order: totals.out_of_order,
+        warnings,
+        rules: outcome.rules,
+        timeline: outcome.timeline,
+    }
+}

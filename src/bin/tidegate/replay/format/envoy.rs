@@ -1,0 +1,88 @@
+//! Envoy's default format, and Istio's, which adds the fields in braces:
+//!
+//! `[time] "request" status flags {details termination "failure"} received sent duration upstream_time
+//! "x-forwarded-for" "user-agent" "x-request-id" "authority" "upstream"
+//! {cluster upstream_local downstream_local downstream_remote server_name route}`
+
+use tidegate::request::address;
+
+use super::scan::{Scanner, given, number};
+use super::{Micros, Skip, rfc3339};
+use crate::replay::entry::EntryWriter;
+use crate::replay::fields::Field;
+
+pub fn parse(line: &[u8], entry: &mut EntryWriter) -> Result<Micros, Skip> {
+    let mut line = Scanner(&line[1..]);
+    let time = line.until(b']').ok_or(Skip::UnknownFormat)?;
+    let (method, target) = line.request_line()?;
+    let time = rfc3339(time)?;
+    entry.field(Field::METHOD, method);
+    if let Some(target) = given(target) {
+        entry.target(target);
+    }
+    entry.status = number(line.word());
+    after_status(line, entry).ok_or(Skip::CutShort)?;
+    Ok(time)
+}
+
+/// Envoy escapes nothing, so the user agent is whatever lies between the fields that are read from
+/// the left and those that are read from the right.
+fn after_status(mut line: Scanner, entry: &mut EntryWriter) -> Option<()> {
+    let mut numbers = Scanner(line.until(b'"')?);
+    if !has_sizes_after_flags(numbers.0) {
+        let _failure = until_closing_quote(&mut line)?;
+        numbers = Scanner(line.until(b'"')?);
+    }
+    let _upstream_time = numbers.last_word();
+    entry.duration = number(numbers.last_word());
+    let forwarded_for = until_closing_quote(&mut line)?;
+    line.open_quote()?;
+
+    let last_quote = memchr::memrchr(b'"', line.0)?;
+    let mut istio_fields = Scanner(&line.0[last_quote + 1..]);
+    line.0 = &line.0[..last_quote];
+    let _upstream = last_quoted(&mut line)?;
+    let (host, request_id) = (last_quoted(&mut line)?, last_quoted(&mut line)?);
+
+    let [route, _server_name, remote] = std::array::from_fn(|_| istio_fields.last_word());
+    if !entry.address(remote) {
+        // At the edge, Envoy adds its peer's address to the end.
+        entry.address(address::from_end([forwarded_for].into_iter(), 1).unwrap_or_default());
+    }
+    let fields = [
+        (Field::FORWARDED_FOR, forwarded_for),
+        (Field::USER_AGENT, line.0),
+        (Field::REQUEST_ID, request_id),
+        (Field::HOST, host),
+        (Field::ROUTE, if remote.is_empty() { b"" } else { route }),
+    ];
+    for (field, value) in fields {
+        if let Some(value) = given(value) {
+            entry.field(field, value);
+        }
+    }
+    Some(())
+}
+
+/// Whether these are Envoy's `flags received sent duration upstream_time`.
+fn has_sizes_after_flags(fields: &[u8]) -> bool {
+    let mut fields = Scanner(fields);
+    let [_flags, received, sent] = std::array::from_fn(|_| fields.word());
+    number(received).and(number(sent)).is_some()
+}
+
+/// Takes the rest of a quoted field, which ends at a quotation mark before a space.
+fn until_closing_quote<'a>(line: &mut Scanner<'a>) -> Option<&'a [u8]> {
+    let rest = line.0;
+    let end = memchr::memchr_iter(b'"', rest).find(|at| rest.get(at + 1) == Some(&b' '))?;
+    line.0 = &rest[end + 1..];
+    Some(&rest[..end])
+}
+
+/// Takes `" "field` off the end.
+fn last_quoted<'a>(line: &mut Scanner<'a>) -> Option<&'a [u8]> {
+    let rest = line.0;
+    let quote = memchr::memrchr_iter(b'"', rest).find(|&at| rest[..at].ends_with(b"\" "))?;
+    line.0 = &rest[..quote - 2];
+    Some(&rest[quote + 1..])
+}

@@ -1,0 +1,72 @@
+//! What the text formats have in common: fields between delimiters, and the request line.
+
+use super::Skip;
+
+/// The rest of a line.
+pub struct Scanner<'a>(pub &'a [u8]);
+
+impl<'a> Scanner<'a> {
+    /// Takes what comes before the next `delimiter`, and the delimiter.
+    #[inline]
+    pub fn until(&mut self, delimiter: u8) -> Option<&'a [u8]> {
+        let end = memchr::memchr(delimiter, self.0)?;
+        let field = &self.0[..end];
+        self.0 = &self.0[end + 1..];
+        Some(field)
+    }
+
+    /// Takes the next run of characters other than spaces. It is empty at the end of the line.
+    #[inline]
+    pub fn word(&mut self) -> &'a [u8] {
+        let rest = self.0.trim_ascii_start();
+        let word;
+        (word, self.0) = rest.split_at(rest.iter().position(|&b| b == b' ').unwrap_or(rest.len()));
+        word
+    }
+
+    /// Takes the last word of the line.
+    pub fn last_word(&mut self) -> &'a [u8] {
+        let rest = self.0.trim_ascii_end();
+        let word;
+        (self.0, word) =
+            rest.split_at(rest.iter().rposition(|&b| b == b' ').map_or(0, |at| at + 1));
+        word
+    }
+
+    /// Takes any spaces and an opening quotation mark.
+    #[inline]
+    pub fn open_quote(&mut self) -> Option<()> {
+        self.0 = self.0.trim_ascii_start().strip_prefix(b"\"")?;
+        Some(())
+    }
+
+    /// Takes `"METHOD target HTTP/1.1"`, and gives the method and the target. It splits at spaces,
+    /// because a target may hold a quotation mark that the server did not escape.
+    pub fn request_line(&mut self) -> Result<(&'a [u8], &'a [u8]), Skip> {
+        self.open_quote().ok_or(Skip::UnknownFormat)?;
+        let (method, target) = (self.word(), self.0.trim_ascii_start());
+        self.0 = target;
+        let target = self.until(b' ').ok_or(Skip::NoRequest)?;
+        let protocol = self.word();
+
+        let is_method = method.first().is_some_and(u8::is_ascii_alphabetic)
+            && method
+                .iter()
+                .all(|byte| matches!(byte, b'A'..=b'Z' | b'a'..=b'z' | b'0'..=b'9' | b'-' | b'_'));
+        let is_http = protocol.get(..5).is_some_and(|name| name.eq_ignore_ascii_case(b"HTTP/"))
+            && protocol.ends_with(b"\"");
+        if is_method && is_http { Ok((method, target)) } else { Err(Skip::NoRequest) }
+    }
+}
+
+/// A field, unless it is the dash that stands for none.
+pub fn given(field: &[u8]) -> Option<&[u8]> {
+    (!matches!(field, b"" | b"-")).then_some(field)
+}
+
+pub fn number(field: &[u8]) -> Option<u64> {
+    let add_digit = |number: u64, &byte: &u8| {
+        number.checked_mul(10)?.checked_add(u64::from(char::from(byte).to_digit(10)?))
+    };
+    given(field)?.iter().try_fold(0, add_digit)
+}

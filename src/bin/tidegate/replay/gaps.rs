@@ -1,0 +1,82 @@
+//! Warnings for what a policy reads and the logs do not have.
+
+use tidegate::policy::{OnMissingKey, Policy, Source, SourceKind};
+
+use super::fields::{Side, origin};
+use super::phrases::count;
+use super::traffic::Traffic;
+
+pub fn of_policy(policy: &Policy, traffic: &Traffic) -> Vec<String> {
+    let in_exempt = policy.exempt_sources().into_iter();
+    let mut gaps: Vec<_> = in_exempt
+        .filter_map(|source| {
+            Some(format!("{}, which `exempt` reads", of_source(source, policy, traffic)?))
+        })
+        .collect();
+    if let Some(name) = &policy.client_ip.header
+        && traffic.fields.seen((Side::Request, name.as_bytes())) == 0
+    {
+        gaps.push(format!(
+            "the log has no header:{name} for `client_ip`, so the logged address is used"
+        ));
+    }
+    gaps
+}
+
+pub fn of_rule(policy: &Policy, rule: usize, has_slots: bool, traffic: &Traffic) -> Vec<String> {
+    let mut gaps = Vec::new();
+    for source in policy.rule_sources(rule) {
+        let Some(gap) = of_source(source, policy, traffic) else { continue };
+        let is_in_key = policy.key_sources(rule).iter().any(|key| key.kind == source.kind);
+        let effect = match policy.on_missing_key(rule) {
+            _ if !is_in_key => "which this rule reads, so it counts as absent",
+            OnMissingKey::Ip if source.kind != SourceKind::Ip => {
+                "so the address stands in for it in the key"
+            }
+            OnMissingKey::Ip | OnMissingKey::Shared => "so those requests share one counter",
+            OnMissingKey::Skip => "so this rule skips those requests",
+            OnMissingKey::Reject => "so those requests get 400",
+        };
+        gaps.push(format!("{gap}, {effect}"));
+    }
+
+    let totals = &traffic.totals;
+    let mut note = |what: &str, seen, effect| {
+        gaps.extend(lack(what, seen, totals.requests).map(|gap| format!("{gap}, so {effect}")));
+    };
+    for name in policy.cost_headers(rule) {
+        if traffic.fields.seen((Side::Response, name.as_bytes())) == 0 {
+            note(&format!("response_header:{name}"), 0, "the default cost stands");
+        }
+    }
+    if policy.rules[rule].count.is_some() {
+        note("status", totals.with_status, "those requests all count");
+    }
+    if has_slots {
+        note("duration", totals.with_duration, "those requests take up no concurrency");
+    }
+    gaps
+}
+
+fn of_source(source: &Source, policy: &Policy, traffic: &Traffic) -> Option<String> {
+    let mut seen = traffic.fields.seen(origin(&source.kind));
+    if let (SourceKind::Ip, Some(name)) = (&source.kind, &policy.client_ip.header) {
+        seen = seen.max(traffic.fields.seen((Side::Request, name.as_bytes())));
+    }
+    // Real requests often lack a header. Only its absence from all of them points to the log.
+    let is_optional =
+        matches!(source.kind, SourceKind::Header(_) | SourceKind::Cookie(_) | SourceKind::Route);
+    if is_optional && seen > 0 { None } else { lack(&source.text, seen, traffic.totals.requests) }
+}
+
+fn lack(what: &str, seen: u64, requests: u64) -> Option<String> {
+    match requests - seen {
+        0 => None,
+        _ if seen == 0 => Some(format!("the log has no {what}")),
+        lacking => Some(format!(
+            "the log has no {what} for {} of {} requests",
+            count(lacking),
+            count(requests)
+        )),
+    }
+}

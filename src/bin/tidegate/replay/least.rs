@@ -1,0 +1,121 @@
+//! The least limit that would have let all of one client's requests through.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use tidegate::algorithm::{Algorithm, Limit, MAX_AMOUNT, Mark, Meter, Stored};
+use tidegate::digest::Digest;
+use tidegate::time::Millis;
+
+/// One request's use of a counter.
+#[derive(Clone, Copy)]
+pub struct Use {
+    pub time: Millis,
+    pub cost: u64,
+    /// What stays counted once the response has come.
+    pub settled_cost: u64,
+    pub duration: Millis,
+}
+
+/// Tries limits against a client's requests, on the filter's own meters.
+#[derive(Default)]
+pub struct Trial {
+    client: Digest,
+    expires: Option<Millis>,
+    state: Vec<u8>,
+    next_state: Vec<u8>,
+    endings: BinaryHeap<Reverse<Ending>>,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Ending {
+    time: Millis,
+    taken: u64,
+    kept: u64,
+    mark: Mark,
+}
+
+impl Trial {
+    /// `None` if no limit would do, because the burst is fixed and too small.
+    pub fn least_limit(
+        &mut self,
+        shape: &Limit,
+        client: Digest,
+        uses: impl Iterator<Item = Use> + Clone,
+    ) -> Option<u64> {
+        self.client = client;
+        let mut peak_under = |amount| {
+            let mut limit = *shape;
+            limit.limit = amount;
+            self.peak(&limit, uses.clone())
+        };
+        let mut least = peak_under(MAX_AMOUNT)?;
+        match shape.algorithm() {
+            // The limit is the rate of refill too, so what is in use depends on it.
+            Algorithm::TokenBucket | Algorithm::LeakyBucket => {
+                return Some(least_that_passes(|amount| peak_under(amount).is_some()));
+            }
+            // A large limit merges entries, which a small one tells apart.
+            Algorithm::SlidingLog => {
+                while let Some(lower) = peak_under(least - 1) {
+                    least = lower;
+                }
+            }
+            Algorithm::FixedWindow | Algorithm::SlidingCounter | Algorithm::Concurrency => {}
+        }
+        Some(least)
+    }
+
+    /// The most room that any request needed, at least 1, or `None` if the limit rejects one.
+    fn peak(&mut self, limit: &Limit, uses: impl Iterator<Item = Use>) -> Option<u64> {
+        self.expires = None;
+        self.endings.clear();
+        let is_slot = limit.algorithm() == Algorithm::Concurrency;
+        let mut peak = 1;
+        for Use { time, cost, settled_cost, duration } in uses {
+            while self.endings.peek().is_some_and(|ending| ending.0.time <= time)
+                && let Some(Reverse(Ending { time, taken, kept, mark })) = self.endings.pop()
+            {
+                self.update(limit, time, |meter| match kept.checked_sub(taken) {
+                    Some(more) => _ = meter.add(more, mark),
+                    None => meter.give_back(taken - kept, mark),
+                });
+            }
+            let (taken, kept) = (limit.amount(cost), if is_slot { 0 } else { settled_cost });
+            let mark = self.update(limit, time, |meter| {
+                peak = peak.max(meter.used() + taken);
+                (!meter.verdict(taken).rejects()).then(|| meter.add(taken, 0))
+            })?;
+            if kept != taken {
+                self.endings.push(Reverse(Ending { time: time + duration, taken, kept, mark }));
+            }
+        }
+        Some(peak)
+    }
+
+    #[inline]
+    fn update<T>(&mut self, limit: &Limit, time: Millis, act: impl FnOnce(&mut Meter) -> T) -> T {
+        // Slots lapse unless they are renewed. On a clock that stands still they need not be.
+        let now = if limit.algorithm() == Algorithm::Concurrency { 0 } else { time };
+        let stored = self.expires.map(|expires| Stored { expires, state: &self.state });
+        let mut meter = Meter::load(limit, stored, self.client, now);
+        let result = act(&mut meter);
+        self.expires = meter.save(&mut self.next_state);
+        drop(meter);
+        std::mem::swap(&mut self.state, &mut self.next_state);
+        result
+    }
+}
+
+/// Doubles, then halves the gap. The largest limit is known to pass.
+fn least_that_passes(mut passes: impl FnMut(u64) -> bool) -> u64 {
+    let (mut failing, mut passing) = (0, 1);
+    while passing < MAX_AMOUNT && !passes(passing) {
+        (failing, passing) = (passing, (2 * passing).min(MAX_AMOUNT));
+    }
+    while passing - failing > 1 {
+        let middle = failing.midpoint(passing);
+        *(if passes(middle) { &mut passing } else { &mut failing }) = middle;
+    }
+    passing
+}

@@ -1,0 +1,116 @@
+//! The limits that clients were held to, and how large each client needed them to be.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+use tidegate::algorithm::{Algorithm, Align, Limit, Window};
+use tidegate::policy::Charge;
+
+use super::phrases::{count, span};
+use super::report::LimitReport;
+
+/// Numbers each list of limits that a rule or one of its overrides applies.
+#[derive(Default)]
+pub struct LimitLists {
+    pub lists: Vec<LimitList>,
+    numbers: FxHashMap<(usize, SmallVec<[Identity; 4]>), usize>,
+    /// The list that each rule applied last, which is nearly always the next one too.
+    latest: Vec<Option<(Rc<[Limit]>, usize)>>,
+}
+
+pub struct LimitList {
+    pub rule: usize,
+    pub limits: Rc<[Limit]>,
+}
+
+/// Equal for equal limits.
+pub type Identity = (u64, u64, Option<u64>, u64);
+
+pub fn identity(limit: &Limit) -> Identity {
+    (limit.counter_id(), limit.limit, limit.burst, limit.max_delay)
+}
+
+impl LimitLists {
+    #[inline]
+    pub fn number(&mut self, charge: &Charge) -> usize {
+        let Charge { rule, limits, .. } = charge;
+        if let Some(Some((latest, number))) = self.latest.get(*rule)
+            && Rc::ptr_eq(latest, limits)
+        {
+            return *number;
+        }
+        let key = (*rule, limits.iter().map(identity).collect());
+        let number = *self.numbers.entry(key).or_insert_with(|| {
+            self.lists.push(LimitList { rule: *rule, limits: limits.clone() });
+            self.lists.len() - 1
+        });
+        self.latest.resize(self.latest.len().max(rule + 1), None);
+        self.latest[*rule] = Some((limits.clone(), number));
+        number
+    }
+}
+
+/// For one limit of one rule: how many clients needed each size.
+pub struct Demand {
+    pub rule: usize,
+    pub limit: Limit,
+    clients_needing: BTreeMap<u64, u64>,
+}
+
+const NO_LIMIT_WOULD_DO: u64 = u64::MAX;
+
+impl Demand {
+    /// `None` for a limit of 0 with no window, of which no larger size can be tried.
+    pub fn new(rule: usize, limit: Limit) -> Option<Self> {
+        let has_size =
+            limit.window() != Window::None || limit.algorithm() == Algorithm::Concurrency;
+        has_size.then(|| Self { rule, limit, clients_needing: BTreeMap::new() })
+    }
+
+    pub fn add_client(&mut self, least_limit: Option<u64>) {
+        *self.clients_needing.entry(least_limit.unwrap_or(NO_LIMIT_WOULD_DO)).or_default() += 1;
+    }
+
+    pub fn report(&self) -> LimitReport {
+        let clients = self.clients_needing.values().sum();
+        LimitReport {
+            limit: self.limit.limit,
+            description: describe(&self.limit),
+            clients,
+            least_for_nobody: self.least_rejecting_at_most(0),
+            least_for_top_percent: self.least_rejecting_at_most(clients / 100),
+        }
+    }
+
+    fn least_rejecting_at_most(&self, rejected_clients: u64) -> Option<u64> {
+        let mut from_the_top = 0;
+        let (&least, _) = self.clients_needing.iter().rev().find(|&(_, clients)| {
+            from_the_top += clients;
+            from_the_top > rejected_clients
+        })?;
+        (least != NO_LIMIT_WOULD_DO).then_some(least)
+    }
+}
+
+fn describe(limit: &Limit) -> String {
+    let window = match limit.window() {
+        Window::Span(window) => span(window),
+        Window::Month => "month".into(),
+        Window::None => return format!("{} in flight", count(limit.limit)),
+    };
+    let algorithm = match (limit.algorithm(), limit.align()) {
+        (Algorithm::FixedWindow, Align::Clock) => "fixed_window",
+        (Algorithm::FixedWindow, Align::FirstRequest) => "fixed_window from first_request",
+        (Algorithm::FixedWindow, Align::Staggered) => "fixed_window staggered",
+        (Algorithm::SlidingLog, _) => "sliding_log",
+        (Algorithm::SlidingCounter, _) => "sliding_counter",
+        (Algorithm::TokenBucket, _) => "token_bucket",
+        (Algorithm::LeakyBucket, _) => "leaky_bucket",
+        (Algorithm::Concurrency, _) => "concurrency",
+    };
+    let burst = limit.burst.filter(|_| limit.algorithm() == Algorithm::TokenBucket);
+    let burst = burst.map_or(String::new(), |burst| format!(", burst {}", count(burst)));
+    format!("{} per {window}, {algorithm}{burst}", count(limit.limit))
+}

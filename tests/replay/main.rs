@@ -1,0 +1,15 @@
+//! `tidegate replay`, run as its users run it.
+
+#![cfg(not(target_family = "wasm"))]
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod escaping;
+mod files;
+mod formats;
+mod fuzz;
+mod least_limits;
+mod report;
+mod run;
+mod same_as_envoy;
