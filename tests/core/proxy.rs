@@ -43,6 +43,11 @@ pub fn with(mut object: Value, more: Value) -> Value {
     object
 }
 
+/// A rule for the path `/NAME`.
+pub fn on_path(name: &str, limits: Value, more: Value) -> Value {
+    with(with(rule(name, limits), more), json!({"match": {"path": format!("/{name}")}}))
+}
+
 /// A policy whose one rule, `api`, has these limits and further fields.
 pub fn policy(limits: Value, more: Value) -> Value {
     json!({"rules": [with(rule("api", limits), more)]})

@@ -43,7 +43,7 @@ fn a_counter_holds_what_was_used_when_its_limit_changes() {
 #[test]
 fn retry_after_is_the_least_under_a_changed_limit() {
     for algorithm in WINDOWED {
-        for (used, changed) in [(10, 5), (8, 5), (10, 1), (10, 9)] {
+        for (used, changed) in [(10, 5), (8, 5), (8, 2), (10, 1), (10, 9)] {
             let mut proxy = Proxy::new(policy(limit(algorithm, 10, "1m"), json!({})));
             assert_eq!(proxy.burst(&from("ann"), used), used);
             proxy.reload(policy(limit(algorithm, changed, "1m"), json!({})));
