@@ -4,8 +4,10 @@
 //! every chunk of every body, for example.
 
 use anyhow::{Context, Result, bail};
-use wasm_encoder::{ExportKind, ExportSection, Module, RawSection};
-use wasmparser::{ExportSectionReader, ExternalKind, Parser, Payload};
+use wasm_encoder::{CodeSection, ExportKind, ExportSection, Function, Module, RawSection};
+use wasmparser::{
+    BinaryReader, CodeSectionReader, ExportSectionReader, ExternalKind, Parser, Payload,
+};
 
 const USED_CALLBACKS: [&str; 9] = [
     "proxy_on_memory_allocate",
@@ -26,32 +28,63 @@ fn main() -> Result<()> {
     };
     let bytes = std::fs::read(input).with_context(|| format!("cannot read {input}"))?;
     let mut module = Module::new();
+    let mut unused = Vec::new();
+    let mut imported_functions = 0;
     for payload in Parser::new(0).parse_all(&bytes) {
         let payload = payload?;
-        if let Payload::ExportSection(exports) = payload {
-            module.section(&used_exports(exports)?);
-        } else if let Some((id, range)) = payload.as_section() {
-            let data = &bytes[range.start as usize..range.end as usize];
-            module.section(&RawSection { id, data });
-        }
+        let Some((id, range)) = payload.as_section() else { continue };
+        let data = &bytes[range.start as usize..range.end as usize];
+        match payload {
+            Payload::ExportSection(exports) => module.section(&used_exports(exports, &mut unused)?),
+            Payload::CodeSectionStart { .. } => {
+                module.section(&used_code(data, imported_functions, &unused)?)
+            }
+            // A proxy-wasm module imports nothing but functions.
+            Payload::ImportSection(imports) => {
+                imported_functions = imports.into_imports().count() as u32;
+                module.section(&RawSection { id, data })
+            }
+            _ => module.section(&RawSection { id, data }),
+        };
     }
     std::fs::write(output, module.finish()).with_context(|| format!("cannot write {output}"))
 }
 
-fn used_exports(exports: ExportSectionReader) -> Result<ExportSection> {
-    let mut used = ExportSection::new();
+/// Adds the functions that nothing exports any more to `unused`.
+fn used_exports(exports: ExportSectionReader, unused: &mut Vec<u32>) -> Result<ExportSection> {
+    let mut section = ExportSection::new();
+    let mut used = Vec::new();
     for export in exports {
         let export = export?;
-        if export.name.starts_with("proxy_on_") && !USED_CALLBACKS.contains(&export.name) {
-            continue;
-        }
         let kind = match export.kind {
             ExternalKind::Func => ExportKind::Func,
             ExternalKind::Memory => ExportKind::Memory,
-            ExternalKind::Global => ExportKind::Global,
             other => bail!("unexpected export {} of kind {other:?}", export.name),
         };
-        used.export(export.name, kind, export.index);
+        if export.name.starts_with("proxy_on_") && !USED_CALLBACKS.contains(&export.name) {
+            unused.push(export.index);
+        } else {
+            used.push(export.index);
+            section.export(export.name, kind, export.index);
+        }
     }
-    Ok(used)
+    unused.retain(|index| !used.contains(index));
+    Ok(section)
+}
+
+/// Only the host calls a callback, so the body of an unused one can go.
+fn used_code(code: &[u8], first_index: u32, unused: &[u32]) -> Result<CodeSection> {
+    let mut never_called = Function::new([]);
+    never_called.instructions().unreachable().end();
+    let mut section = CodeSection::new();
+    for (body, index) in
+        CodeSectionReader::new(BinaryReader::new(code, 0))?.into_iter().zip(first_index..)
+    {
+        if unused.contains(&index) {
+            section.function(&never_called);
+        } else {
+            section.raw(body?.as_bytes());
+        }
+    }
+    Ok(section)
 }

@@ -72,6 +72,11 @@ impl Limit {
         self
     }
 
+    /// The same bucket, counted in parts of a token.
+    pub fn in_parts(self) -> Self {
+        Self { window: Window::Span(1), ..self }
+    }
+
     pub fn algorithm(&self) -> Algorithm {
         self.algorithm
     }

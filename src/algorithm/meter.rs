@@ -96,7 +96,7 @@ impl<'a> Meter<'a> {
     }
 
     fn falls_to(&self, target: u64) -> Millis {
-        with_tally!(&self.tally, tally => tally.falls_to(target)).min(self.forgotten)
+        with_tally!(&self.tally, tally => tally.falls_to(target))
     }
 
     #[inline]
@@ -119,7 +119,8 @@ impl<'a> Meter<'a> {
         if wait <= self.limit.max_delay {
             Verdict::Hold(wait)
         } else {
-            Verdict::Wait(wait - self.limit.max_delay)
+            // Only a rejection can wait for the counter to be forgotten: a held request adds to it.
+            Verdict::Wait((wait - self.limit.max_delay).min(self.forgotten - self.now))
         }
     }
 
@@ -127,7 +128,7 @@ impl<'a> Meter<'a> {
     pub fn quota(&self) -> Quota {
         let capacity = self.limit.capacity();
         let used = self.used().min(capacity);
-        let reset = if used == 0 { self.now } else { self.falls_to(used - 1) };
+        let reset = if used == 0 { self.now } else { self.falls_to(used - 1).min(self.forgotten) };
         Quota { remaining: capacity - used, reset }
     }
 

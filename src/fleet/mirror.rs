@@ -3,6 +3,7 @@
 //! The copy is what overdraft is checked against, and what `on_error: local` goes on from.
 
 use super::wire::Snapshot;
+use crate::algorithm::Algorithm;
 use crate::limiter::{Counters, Limiter, Line, Mode, Role, strike};
 use crate::store::{Page, SharedData};
 use crate::time::{Millis, Now};
@@ -25,8 +26,12 @@ pub fn absorb<S: SharedData>(
     let (counters, then) = (&mut limiter.counters, Now::from(report.redis_now));
     let mut page = Page::default();
     for (line, snapshot) in lines.iter().zip(report.snapshots) {
-        for &(time, amount) in snapshot.iter().filter(|(_, amount)| *amount > 0) {
-            counters.add(&mut page, line, amount, time);
+        let is_bucket =
+            matches!(line.limit.algorithm(), Algorithm::TokenBucket | Algorithm::LeakyBucket);
+        for (index, &(time, amount)) in snapshot.iter().enumerate().filter(|(_, pair)| pair.1 > 0) {
+            // A bucket's second amount is in parts of a token.
+            let limit = if is_bucket && index == 1 { line.limit.in_parts() } else { line.limit };
+            counters.add(&mut page, &Line { limit, ..line.clone() }, amount, time);
         }
     }
     if report.admitted {
@@ -60,7 +65,11 @@ pub fn absorb<S: SharedData>(
 fn raise(counters: &mut Counters, copy: &mut Page, fresh: &mut Page, line: &Line, now: Millis) {
     let Some(entry) = fresh.find(line.tag()) else { return };
     let old = copy.find(line.tag());
-    if old.is_none() || counters.used(fresh, line, now) >= counters.used(copy, line, now) {
+    if old.is_some() && line.limit.algorithm() == Algorithm::SlidingLog {
+        // A snapshot has few of a log's times, so the copy keeps its own.
+        let more = counters.used(fresh, line, now).saturating_sub(counters.used(copy, line, now));
+        counters.add(copy, line, more, now);
+    } else if old.is_none() || counters.used(fresh, line, now) >= counters.used(copy, line, now) {
         copy.put(old, line.tag(), fresh.stored(entry), line.clock, entry.rank());
     }
 }

@@ -292,7 +292,9 @@ impl<H: Host> Fleet<H> {
                     redis_now,
                 ));
             }
-            if group.iter().any(|line| line.verdict.rejects()) {
+            if reading.admitted {
+                limiter.refusals.forget(group[0].client);
+            } else if group.iter().any(|line| line.verdict.rejects()) {
                 let seen = Now::from(redis_now.min(now.on(Clock::Redis)));
                 limiter.refusals.remember(
                     &limiter.policy.rules[group[0].rule],

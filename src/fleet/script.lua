@@ -162,10 +162,7 @@ local bucket = {
   expires = function(line, state)
     return max(state.at, last_lapse(line, state)) + ceil((state.used * line.span + state.extra) / line.limit)
   end,
-  snapshot = function(line, state)
-    if state.extra == 0 then return state.at, state.used end
-    return state.at - floor((line.span - state.extra) / line.limit), state.used + 1
-  end,
+  snapshot = function(_, state) return state.at, state.used, state.at, state.extra end,
 }
 
 ---@type Kind

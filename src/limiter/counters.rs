@@ -46,7 +46,6 @@ impl Counters {
             _ if line.shadow => Rank::SHADOW,
             Role::Ban => Rank::LAST_TO_GO,
             _ if line.is_slot() => Rank::LAST_TO_GO,
-            _ if line.verdict.rejects() => Rank::USED_UP,
             _ => Rank::share(meter.used(), line.limit.capacity()),
         };
         let expires = meter.save(&mut self.state);
@@ -88,7 +87,6 @@ impl Counters {
         let mut fits = true;
         for line in lines.iter_mut().filter(|line| line.role != Role::Strikes) {
             let (mut verdict, mut mark, mut quota) = (Verdict::Pass, line.mark, line.quota);
-            line.verdict = Verdict::Pass;
             self.with_meter(page, line, now.on(line.clock), |meter| {
                 verdict = meter.verdict(line.amount);
                 if verdict.rejects() && (mode == Mode::Regardless || line.role == Role::Unsettled) {

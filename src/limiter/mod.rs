@@ -17,7 +17,7 @@ pub use tab::{Decision, Line, Role, Standing, Tab, same_counters};
 
 use crate::policy::{Charge, Plan, Policy};
 use crate::store::{Page, SharedData, Table};
-use crate::time::{Clock, Now};
+use crate::time::Now;
 
 /// One worker's limiter for one policy. It counts every rule in the table that it is given.
 pub struct Limiter<S> {
@@ -67,45 +67,59 @@ impl<S: SharedData> Limiter<S> {
     pub fn prepare(&self, plan: &Plan, decision: &mut Decision) {
         decision.enforced.clear();
         decision.shadows.clear();
-        for charge in &plan.charges {
-            self.add_lines(charge, self.tab_of(charge.rule, decision));
+        if let [charge] = plan.charges.as_slice() {
+            let tab = self.tab_of(charge.rule, decision);
+            self.add_lines(charge, tab);
+        } else {
+            self.add_in_order(&plan.charges, decision);
         }
         for bad_request in &plan.bad_requests {
             let tab = self.tab_of(bad_request.rule, decision);
             tab.standing = Standing::Rejected;
             tab.bad_request.get_or_insert_with(|| bad_request.clone());
         }
-        if plan.charges.len() > 1 {
-            // A counter that everybody shares is taken last, so that it is seldom given back.
-            let rules = &self.policy.rules;
-            let order = |line: &Line| (line.clock == Clock::Redis, rules[line.rule].one_counter);
-            decision.tabs_mut().for_each(|tab| tab.lines.sort_by_key(order));
+    }
+
+    /// The proxy's lines go before the fleet's. Within each, a counter that everybody shares is
+    /// taken last, so that it is seldom given back.
+    fn add_in_order(&self, charges: &[Charge], decision: &mut Decision) {
+        charges.iter().for_each(|charge| _ = self.tab_of(charge.rule, decision));
+        for turn in [(false, false), (false, true), (true, false), (true, true)] {
+            for charge in charges {
+                let rule = &self.policy.rules[charge.rule];
+                if (rule.fleet, rule.one_counter) == turn {
+                    self.add_lines(charge, self.tab_of(charge.rule, decision));
+                }
+            }
         }
     }
 
+    /// The tab that a rule belongs to, with the rule listed on it.
+    ///
     /// The rules of a shadow policy stand or fall together, as they would if it were enforced. A
     /// shadow rule among enforced ones stands alone.
     #[inline]
     fn tab_of<'d>(&self, rule: usize, decision: &'d mut Decision) -> &'d mut Tab {
-        if !self.policy.rules[rule].shadow {
-            return &mut decision.enforced;
+        let Decision { enforced, shadows } = decision;
+        let tab = if self.policy.rules[rule].shadow {
+            let is_its_own = |tab: &Tab| self.policy.shadow || tab.rules.first() == Some(&rule);
+            let index = shadows.iter().position(is_its_own).unwrap_or_else(|| {
+                shadows.push(Tab::default());
+                shadows.len() - 1
+            });
+            &mut shadows[index]
+        } else {
+            enforced
+        };
+        if tab.rules.last().is_none_or(|&last| last < rule) {
+            tab.rules.push(rule);
         }
-        let shadows = &mut decision.shadows;
-        let index =
-            shadows.iter().position(|tab| self.policy.shadow || tab.rules.first() == Some(&rule));
-        let index = index.unwrap_or_else(|| {
-            shadows.push(Tab::default());
-            shadows.len() - 1
-        });
-        &mut shadows[index]
+        tab
     }
 
     #[inline]
     fn add_lines(&self, charge: &Charge, tab: &mut Tab) {
         let rule = &self.policy.rules[charge.rule];
-        if tab.rules.last() != Some(&charge.rule) {
-            tab.rules.push(charge.rule);
-        }
         let first = tab.lines.len();
         for limit in charge.limits.iter() {
             tab.lines.push(Line::new(

@@ -78,6 +78,11 @@ impl Refusals {
         true
     }
 
+    /// A cheaper request has been admitted, so the wait may have grown.
+    pub fn forget(&mut self, client: Digest) {
+        self.0.remove(&client);
+    }
+
     pub(super) fn forget_old(&mut self, now: Now) {
         self.0.retain(|_, refusal| refusal.age(now).is_some());
     }

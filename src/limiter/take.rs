@@ -2,7 +2,7 @@
 
 use super::{Change, Limiter, Line, Mode, Role, Standing, Tab, same_counters, strike};
 use crate::algorithm::Verdict;
-use crate::store::{Page, Rank, SharedData};
+use crate::store::{Entry, Page, Rank, SharedData};
 use crate::time::{Millis, Now};
 
 /// How long a rejection is repeated without reading the page. It bounds the harm of having seen a
@@ -120,13 +120,13 @@ impl<S: SharedData> Limiter<S> {
                 continue;
             }
             let client = group[0].client;
-            let is_underrated =
-                self.pages.iter_mut().any(|page| group.iter().any(|line| underrated(page, line)));
+            let is_underrated = (self.pages.iter_mut())
+                .any(|page| group.iter().any(|line| underrated(page, line).is_some()));
             if is_underrated || group.iter().any(|line| line.role == Role::Strikes) {
                 self.table.update(client, now, |page| {
                     for line in group.iter() {
-                        if underrated(page, line) {
-                            self.counters.with_meter(page, line, now.on(line.clock), |_| true);
+                        if let Some(entry) = underrated(page, line) {
+                            page.set_rank(entry, Rank::USED_UP);
                         }
                     }
                     strike(&mut self.counters, page, group, now);
@@ -141,9 +141,9 @@ impl<S: SharedData> Limiter<S> {
     }
 }
 
-/// Whether a counter that rejects is not ranked as used up: its limit has been lowered, or the cost
-/// is more than it has left.
-fn underrated(page: &mut Page, line: &Line) -> bool {
+/// The entry of a counter that rejects but is not ranked as used up: its limit has been lowered, or
+/// the cost is more than it has left.
+fn underrated(page: &mut Page, line: &Line) -> Option<Entry> {
     let is_full = matches!(line.verdict, Verdict::Wait(_)) && !line.shadow;
-    is_full && page.find(line.tag()).is_some_and(|entry| entry.rank() < Rank::USED_UP)
+    is_full.then(|| page.find(line.tag()))?.filter(|entry| entry.rank() < Rank::USED_UP)
 }

@@ -29,7 +29,11 @@ impl Responder {
                 );
             }
         }
-        items.sort_by_key(|(line, _)| line.precedence());
+        // Only the first few are sent, so only they are put in order.
+        for sorted in 0..items.len().min(MAX_ITEMS) {
+            let next = (sorted..items.len()).min_by_key(|&index| items[index].0.precedence());
+            items.swap(sorted, next.unwrap_or(sorted));
+        }
         if !items.first().is_some_and(|(line, _)| headers.claim("ratelimit", urgency(line))) {
             return;
         }

@@ -80,9 +80,10 @@ impl<S: SharedData> Table<S> {
     /// Workers share one hand: pages that have just lost their lowest entries are no fair sample.
     fn sample(&mut self, spared: Option<u16>) -> (Vec<Page>, Option<u64>) {
         let hand = self.key.numbered(HAND_RECORD);
-        let first = update_record(&self.shared, &hand, |[next]| *next as u16 % PAGES);
+        let first = update_record(&self.shared, &hand, |[next]| *next);
         let (mut pages, mut entries, mut bytes) = (Vec::new(), 0, 0);
-        for number in (first..first + PAGES).map(|number| number % PAGES) {
+        for read in 1..=u64::from(PAGES) {
+            let number = first.wrapping_add(read) as u16 % PAGES;
             let page = self.read_number(number);
             bytes += page.size_when_read;
             if page.size_when_read > 0 && Some(number) != spared {
@@ -90,12 +91,13 @@ impl<S: SharedData> Table<S> {
                 pages.push(page);
             }
             if entries >= SAMPLE_ENTRIES || bytes >= SAMPLE_BYTES {
-                update_record(&self.shared, &hand, |[next]| {
-                    if *next as u16 % PAGES == first {
-                        *next = u64::from(number) + 1;
-                    }
+                // If another worker has moved the hand, it is evicting from these very pages.
+                let is_ours = update_record(&self.shared, &hand, |[next]| {
+                    let is_ours = *next == first;
+                    *next = next.wrapping_add(if is_ours { read } else { 0 });
+                    is_ours
                 });
-                return (pages, None);
+                return (if is_ours { pages } else { Vec::new() }, None);
             }
         }
         (pages, Some(bytes as u64))

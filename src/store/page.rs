@@ -164,6 +164,13 @@ impl Page {
         self.changed = true;
     }
 
+    pub fn set_rank(&mut self, entry: Entry, rank: Rank) {
+        let header = entry.header & !(0x7f << 14) | u64::from(rank.0) << 14;
+        self.bytes[entry.start + 8..entry.start + ENTRY_HEAD]
+            .copy_from_slice(&header.to_le_bytes());
+        self.changed = true;
+    }
+
     pub fn remove(&mut self, entry: Entry) {
         self.move_tail(entry.end(), entry.start);
         self.changed = true;

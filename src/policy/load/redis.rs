@@ -20,9 +20,9 @@ pub fn redis(node: &Node) -> Option<Redis> {
     }
     let wait = timeout.map_or(Some(100), |node| node.duration(10, 60 * SECOND));
     let calls = max_calls.map_or(Some(200), |node| node.integer(1, 100_000));
-    if let Some((wait, calls)) = wait.zip(calls).filter(|(wait, calls)| wait * calls < SECOND) {
+    if let Some((wait, calls)) = wait.zip(calls).filter(|(wait, calls)| wait * calls < 2 * SECOND) {
         timeout.or(max_calls).unwrap_or(*node).report(&format!(
-            "at {calls} calls a second a request can wait {}ms for the next, which is longer than the timeout of {wait}ms; raise `timeout` or `max_calls`",
+            "at {calls} calls a second a request can wait {}ms for the next, which is more than half the timeout of {wait}ms; raise `timeout` or `max_calls`",
             SECOND.div_ceil(calls)
         ));
     }
