@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 use tidegate::host::Counter;
+use tidegate::policy::Policy;
 
 use crate::sim::Outcome::*;
 use crate::sim::{Exchange, MS, SECOND, Sim, from, policy};
@@ -34,6 +35,19 @@ fn max_calls_holds_whatever_the_number_of_workers() {
         let calls = busiest_second(&sim);
         assert!((max_calls * 9 / 10..=max_calls).contains(&calls), "{workers} workers: {calls}");
         assert_eq!(sim.total(Counter::RedisCalls), sim.link.calls.len() as u64);
+    }
+}
+
+#[test]
+fn the_fewest_calls_that_a_policy_may_ask_for_still_answer_in_time() {
+    for timeout in ["20ms", "100ms", "1s"] {
+        let mut policies =
+            (1..).map(|calls| a_minute(100, json!({"timeout": timeout, "max_calls": calls})));
+        let policy = policies.find(|it| Policy::from_json(it.to_string().as_bytes(), None).is_ok());
+        let mut sim = Sim::new(0, policy.as_ref().unwrap(), 1, 2);
+        sim.pace(200, 3 * SECOND, |sim, sent| sim.send(from(sent)));
+        sim.finish();
+        assert_eq!(sim.count(Unavailable), 0, "{}", policy.unwrap()["redis"]);
     }
 }
 
@@ -87,12 +101,12 @@ fn a_flushed_script_cache_is_refilled_without_a_request_noticing() {
 }
 
 /// Prints a table with `cargo test --test fleet load_on_redis -- --nocapture`. `MAX_CALLS`, `RATE`
-/// (requests a second to each proxy) and `SECONDS` change the load.
+/// (requests a second to each proxy) and `DURATION` change the load.
 #[test]
 fn load_on_redis() {
     let setting = |name, default| std::env::var(name).map_or(default, |it| it.parse().unwrap());
     let (max_calls, rate) = (setting("MAX_CALLS", 50), setting("RATE", 60));
-    let seconds = setting("SECONDS", 1);
+    let seconds = setting("DURATION", 1);
     println!("max_calls {max_calls}, {rate} requests a second to each proxy, for {seconds} s\n");
     println!("| Clients | Proxies | Requests/s | Calls/s | Script operations/s |");
     println!("| --- | --- | --- | --- | --- |");

@@ -96,6 +96,20 @@ fn a_steady_client_is_not_rejected_because_redis_goes_away() {
 }
 
 #[test]
+fn nothing_is_freed_when_the_clock_of_redis_steps_back() {
+    for algorithm in ["fixed_window", "sliding_log", "sliding_counter", "token_bucket"] {
+        let limit = json!({"algorithm": algorithm, "limit": 3, "window": "10s"});
+        let mut sim = Sim::new(0, &policy(json!({}), json!({"limits": limit})), 2, 2);
+        sim.repeat(&from("a"), 100, 50 * MS);
+        sim.link.redis_skew = -25_000;
+        sim.repeat(&from("a"), 10, 25 * SECOND);
+        assert_eq!(sim.count(Admitted), 3, "{algorithm}");
+        sim.run(20 * SECOND);
+        assert_eq!(sim.ask(0, from("a")).remaining, Some(2), "{algorithm}");
+    }
+}
+
+#[test]
 fn a_slow_link_keeps_nobody_past_the_timeout() {
     for (seed, latency) in (0..).zip([20 * MS, 37 * MS, 60 * MS]) {
         let mut sim = Sim::new(seed, &hourly(10, "reject"), 2, 4);

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use tidegate::algorithm::MAX_AMOUNT;
 use tidegate::time::{DAY, Millis};
 
-use crate::sim::{Exchange, MS, Outcome, Request, START, Sim, from, policy};
+use crate::sim::{Exchange, MS, Outcome, Request, START, Sim, first_seed, from, policy};
 
 /// Sends each request at its time after the start, to a proxy without Redis and to a fleet of one.
 fn run_both(rules: &Value, requests: &[(Millis, Request)]) -> [Vec<Exchange>; 2] {
@@ -57,6 +57,7 @@ fn cases() -> Vec<Case> {
     let a = || from("a");
     let by_request = json!({"from": "header:x-cost", "default": 1});
     let by_response = json!({"from": "response_header:x-used", "default": 1});
+    let leaky = |limit| json!({"algorithm": "leaky_bucket", "limit": limit, "window": "1s", "max_delay": "2s"});
     let most = MAX_AMOUNT;
     vec![
         (json!({"limits": limit("fixed_window", 2, "1m")}), vec![
@@ -85,9 +86,12 @@ fn cases() -> Vec<Case> {
             (1_000, a(), Pass(1)), (1_001, a(), Pass(0)), (2_000, a(), Wait(4)),
             (5_999, a(), Wait(1)), (6_000, a(), Pass(0)), (60_000, a(), Pass(1)),
         ]),
-        (json!({"limits": {"algorithm": "leaky_bucket", "limit": 1, "window": "1s", "max_delay": "2s"}}), vec![
+        (json!({"limits": leaky(1)}), vec![
             (1_000, a(), Pass(0)), (1_100, a(), Held(900)), (1_200, a(), Held(1_800)),
             (1_300, a(), Wait(1)), (2_000, a(), Held(2_000)),
+        ]),
+        (json!({"limits": leaky(1), "overrides": {"match": {"path": "/pro"}, "limits": leaky(10)}}), vec![
+            (1_000, a().to("/pro"), Pass(0)), (1_010, a(), Held(990)),
         ]),
         (json!({"limits": {"algorithm": "concurrency", "limit": 1}}), vec![
             (1_000, a().lasting(50_000 * MS), Pass(0)), (2_000, a(), Wait(1)),
@@ -140,15 +144,17 @@ fn both_give_the_answers_of_one_table() {
 }
 
 /// What is added to a rule, besides its limit.
-const FEATURES: [&str; 7] = ["", "cost", "correction", "count", "ban", "count ban", "cost huge"];
+const FEATURES: [&str; 9] =
+    ["", "cost", "correction", "count", "ban", "count ban", "cost huge", "override", "cost second"];
 
 /// Compares the two on random traffic, under each feature. `shape` is a limit without its numbers.
 fn compare_at_random(shape: Value) {
-    let rounds = std::env::var("ROUNDS").map_or(2, |rounds| rounds.parse().unwrap());
-    for (seed, features) in (0..).zip(FEATURES.repeat(rounds)) {
+    let mut admitted = Vec::new();
+    for (seed, features) in (first_seed()..).zip(FEATURES) {
         let is_concurrency = shape["algorithm"] == "concurrency";
-        let cost_varies = features.contains("cost") || features.contains("correction");
-        if is_concurrency && !matches!(features, "" | "ban") || cost_varies && is_leaky(&shape) {
+        let is_leaky = shape["algorithm"] == "leaky_bucket";
+        let varies = ["cost", "correction", "override"].iter().any(|it| features.contains(it));
+        if is_concurrency && !matches!(features, "" | "ban" | "override") || is_leaky && varies {
             continue;
         }
         let mut rng = fastrand::Rng::with_seed(seed);
@@ -158,26 +164,21 @@ fn compare_at_random(shape: Value) {
             time += 1 + rng.u64(..gap) * rng.choice([0, 0, 1, 1, 1, 1, 2, 8]).unwrap();
             let request = from(rng.u8(..5) / 4).costing(rng.u64(1..=3 * unit));
             let request = request.using(rng.u64(..=6)).answered(rng.choice([200, 401]).unwrap());
+            let request = request.to(rng.choice(["/", "/pro"]).unwrap());
             let lasts = rng.u64(..gap.min(2_000)) * if is_concurrency { 20 } else { rng.u64(..4) };
-            // Half a millisecond keeps responses from racing with the release of held requests.
-            (time, request.lasting(lasts * MS + MS / 2))
+            // The microsecond puts a response after any request of the same millisecond.
+            (time, request.lasting(lasts * MS + 1))
         });
         let requests: Vec<_> = requests.take(150).collect();
 
         let [local, fleet] = run_both(&rule, &requests);
         for (index, (local, fleet)) in local.iter().zip(&fleet).enumerate() {
-            assert!(
-                agree(&shape, seen(local), seen(fleet)),
-                "seed {seed}, request {index} of {rule}:\n{local:?}\n{fleet:?}"
-            );
+            assert_eq!(seen(local), seen(fleet), "seed {seed}, request {index} of {rule}");
         }
-        let admitted = local.iter().filter(|it| it.outcome == Outcome::Admitted).count();
-        assert!((5..requests.len()).contains(&admitted), "seed {seed} tests little of {rule}");
+        admitted.extend(local.iter().map(|it| it.outcome == Outcome::Admitted));
     }
-}
-
-fn is_leaky(shape: &Value) -> bool {
-    shape["algorithm"] == "leaky_bucket"
+    let percent = admitted.iter().filter(|it| **it).count() * 100 / admitted.len();
+    assert!((10..95).contains(&percent), "{percent}% were admitted, which tests little");
 }
 
 /// Returns the rule, the size of its costs, and a gap between requests that keeps it about full.
@@ -204,6 +205,15 @@ fn random_rule(shape: &Value, features: &str, rng: &mut fastrand::Rng) -> (Value
     if has("correction") {
         rule["cost"] = json!({"from": "response_header:x-used", "default": 1});
     }
+    if has("override") {
+        // At two rates, a bucket's `Retry-After` from Redis is enough but not always the least.
+        limit[if shape["algorithm"] == "token_bucket" { "burst" } else { "limit" }] = 9.into();
+        rule["overrides"] = json!([{"match": {"path": "/pro"}, "limits": limit}]);
+    }
+    if has("second") {
+        let second = json!({"limit": 3 * size, "window": format!("{}ms", 5 * window)});
+        rule["limits"] = json!([limit, second]);
+    }
     if has("count") {
         rule["count"] = json!({"status": 401});
     }
@@ -212,15 +222,6 @@ fn random_rule(shape: &Value, features: &str, rng: &mut fastrand::Rng) -> (Value
         rule["ban"] = json!({"after": 3, "within": span, "for": span});
     }
     (rule, unit, window / size / 2)
-}
-
-fn agree(shape: &Value, local: Seen, fleet: Seen) -> bool {
-    let is_bucket = is_leaky(shape) || shape["algorithm"] == "token_bucket";
-    match (local, fleet) {
-        // Redis's snapshot of a bucket rounds against the client, by less than a millisecond.
-        (Held(local), Held(fleet)) if is_bucket => (local..=local + 1).contains(&fleet),
-        _ => local == fleet,
-    }
 }
 
 macro_rules! at_random {

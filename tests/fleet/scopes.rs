@@ -66,6 +66,18 @@ fn failures_are_counted_across_the_fleet_and_successes_are_free() {
 }
 
 #[test]
+fn counts_outlive_a_policy_and_a_new_limit_applies_to_them() {
+    let with_limit = |limit| policy(json!({}), json!({"limits": hourly(limit)}));
+    let mut sim = Sim::new(0, &with_limit(10), 3, 2);
+    for (limit, admitted) in [(10, 10), (10, 10), (20, 20), (5, 20)] {
+        sim.push_policy(&with_limit(limit));
+        sim.repeat(&from("a"), 1_000, 30 * MS);
+        sim.finish();
+        assert_eq!(sim.count(Admitted), admitted);
+    }
+}
+
+#[test]
 fn strikes_on_different_proxies_add_up_to_a_ban_on_all() {
     let ban = json!({"after": 3, "within": "1m", "for": "20s"});
     let rule = json!({"limits": {"limit": 1, "window": "1s"}, "ban": ban});

@@ -82,6 +82,17 @@ fn a_slot_that_is_freed_in_an_outage_is_free_when_redis_is_back() {
 }
 
 #[test]
+fn a_slot_that_redis_has_lost_is_taken_again() {
+    let mut sim = Sim::new(0, &in_flight(1), 2, 2);
+    sim.ask(0, from("a").lasting(20 * SECOND));
+    sim.link.server.redis.run::<()>("FLUSHALL");
+    sim.run(10 * SECOND);
+    assert_eq!(sim.ask(1, from("a")).outcome, Limited);
+    sim.run(11 * SECOND);
+    assert_eq!(sim.ask(1, from("a")).outcome, Admitted);
+}
+
+#[test]
 fn a_slot_of_a_replaced_policy_is_freed_on_a_proxy_that_then_stays_idle() {
     let mut sim = Sim::new(0, &in_flight(1), 2, 2);
     sim.ask(0, from("a").lasting(2 * SECOND));

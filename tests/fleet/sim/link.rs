@@ -21,6 +21,8 @@ pub struct Link {
     pub time_per_counter: Micros,
     /// Calls queue up until then, and are still run.
     pub redis_busy_until: Micros,
+    /// How far its clock is ahead, in milliseconds.
+    pub redis_skew: i64,
     pub tamper_with_replies: Option<Tamper>,
     /// When each call was made, and by which proxy.
     pub calls: Vec<(Micros, usize)>,
@@ -37,6 +39,7 @@ impl Link {
             refuses_connections: false,
             time_per_counter: 0,
             redis_busy_until: 0,
+            redis_skew: 0,
             tamper_with_replies: None,
             calls: Vec::new(),
             operations: 0,
@@ -58,7 +61,8 @@ impl Link {
             let event = Event::CallArrives(token, pipeline);
             return agenda.after(self.redis_busy_until - now, worker, event);
         }
-        let (mut reply, operations) = self.server.run(&pipeline, now / MS);
+        let clock = (now / MS).saturating_add_signed(self.redis_skew);
+        let (mut reply, operations) = self.server.run(&pipeline, clock);
         if let Some(tamper) = &mut self.tamper_with_replies {
             tamper(&mut reply);
         }

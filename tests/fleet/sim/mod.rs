@@ -50,6 +50,11 @@ pub fn policy(mut redis: Value, rules: Value) -> Value {
     policy
 }
 
+/// `SEED=N` runs every test on other seeds.
+pub fn first_seed() -> u64 {
+    std::env::var("SEED").map_or(0, |seed| seed.parse::<u64>().unwrap() * 1_000)
+}
+
 pub struct Sim {
     pub agenda: Rc<Agenda>,
     pub link: Link,
@@ -65,7 +70,7 @@ pub struct Sim {
 impl Sim {
     pub fn new(seed: u64, policy: &Value, proxies: usize, workers_each: usize) -> Self {
         logs::start();
-        let agenda = Rc::new(Agenda::new(seed));
+        let agenda = Rc::new(Agenda::new(first_seed() + seed));
         let new_proxy = |_| Rc::new(Proxy::new(agenda.rng().u64(SECOND..1_000_000 * SECOND)));
         let mut sim = Self {
             proxies: (0..proxies).map(new_proxy).collect(),
