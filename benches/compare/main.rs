@@ -44,7 +44,7 @@ impl Row {
 fn main() -> Result<ExitCode> {
     let Some(mut filters) = common::arguments() else { return Ok(ExitCode::SUCCESS) };
     let list = filters.extract_if(.., |argument| argument == "--list").count() > 0;
-    let chosen = choose(&filters)?;
+    let chosen = choose(&filters, list)?;
     if list {
         for (section, rows) in chosen {
             rows.iter().for_each(|row| println!("{}/{}", section.name, row.name));
@@ -92,10 +92,11 @@ fn main() -> Result<ExitCode> {
 }
 
 /// The rows that any filter picks: a section's name, or else any part of `section/row`.
-fn choose(filters: &[String]) -> Result<Vec<(&'static sections::Section, Vec<Row>)>> {
+fn choose(filters: &[String], all: bool) -> Result<Vec<(&'static sections::Section, Vec<Row>)>> {
     let mut unused: Vec<_> = filters.iter().collect();
     let mut chosen = Vec::new();
     for section in &sections::ALL {
+        let by_default = all || section.name != sections::ON_REQUEST;
         let mut rows = (section.rows)();
         rows.retain(|row| {
             let path = format!("{}/{}", section.name, row.name).to_lowercase();
@@ -105,7 +106,7 @@ fn choose(filters: &[String]) -> Result<Vec<(&'static sections::Section, Vec<Row
                     None => path.contains(&filter.to_lowercase()),
                 };
             unused.retain(|filter| !picks(filter));
-            filters.is_empty() || filters.iter().any(picks)
+            (filters.is_empty() && by_default) || filters.iter().any(picks)
         });
         if !rows.is_empty() {
             chosen.push((section, rows));

@@ -80,9 +80,15 @@ fn run_cycles(envoy: &Envoy, redis: &mut Redis, span: Duration) -> Result<Cycles
 
         let resident = resident_bytes(envoy.pid())?;
         cycles.resident.push(resident);
-        println!("{:>4} s  {:>6.1} MiB  {fault:?}", start.elapsed().as_secs(), resident / MIB);
+        let (seconds, errors) = (start.elapsed().as_secs(), server_errors(envoy));
+        println!("{seconds:>4} s  {:>6.1} MiB  {errors} 5xx so far  {fault:?}", resident / MIB);
     }
     Ok(cycles)
+}
+
+/// Envoy's count, which has the answers to aborted requests too.
+fn server_errors(envoy: &Envoy) -> u64 {
+    envoy.stat("http.main.downstream_rq_5xx")
 }
 
 fn claims(envoy: &Envoy, cycles: &Cycles, stress: &Stress) -> Vec<(&'static str, String, bool)> {
@@ -91,8 +97,8 @@ fn claims(envoy: &Envoy, cycles: &Cycles, stress: &Stress) -> Vec<(&'static str,
     for (status, count) in &witnesses.statuses {
         *statuses.entry(*status).or_default() += count;
     }
-    // Envoy's count has the answers to aborted requests too.
-    let server_errors = envoy.stat("http.main.downstream_rq_5xx");
+    let (server_errors, overloaded) =
+        (server_errors(envoy), tidegate_stat(envoy, "redis_overloaded"));
     let (exceeded, starved) = (witnesses.exceeded(), witnesses.starved());
     let quarter = |index: usize| {
         let samples = &resident[resident.len() * index / 4..resident.len() * (index + 1) / 4];
@@ -103,7 +109,7 @@ fn claims(envoy: &Envoy, cycles: &Cycles, stress: &Stress) -> Vec<(&'static str,
     vec![
         (
             "No 5xx",
-            format!("statuses {statuses:?}; {server_errors} 5xx by Envoy's count"),
+            format!("statuses {statuses:?}; {server_errors} 5xx in all, {overloaded} for overload"),
             server_errors == 0 && statuses.keys().all(|status| [200, 429].contains(status)),
         ),
         (

@@ -47,7 +47,7 @@ pub fn edition(number: u64) -> Value {
         rules.push(trial);
     }
     fastrand::Rng::with_seed(number).shuffle(&mut rules);
-    json!({"name": "soak", "max_memory": "1MiB", "redis": {"cluster": "redis", "timeout": "500ms"}, "rules": rules})
+    json!({"name": "soak", "max_memory": "256KiB", "redis": {"cluster": "redis", "timeout": "500ms"}, "rules": rules})
 }
 
 fn rule(name: &str, scope: &str, matches: Value, limits: Value) -> Value {

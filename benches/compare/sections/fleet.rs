@@ -91,10 +91,10 @@ impl Case {
         ] {
             let mut load =
                 rig.load(listener, self.traffic.clone(), self.connections, Pace::Yield)?;
-            load.run(Amount::Requests(2_000))?;
+            load.run(Amount::Requests(1_024))?;
             contestants.push(Contestant { listener, load, expected, turn, helpers });
         }
-        let series = contest::run(bench, &rig, &mut contestants, 27)?;
+        let series = contest::run(bench, &rig, &mut contestants, 40)?;
         ensure!(
             rig.envoy.stat("cluster.backend.ratelimit.ok") > 0,
             "the responder was never asked"

@@ -26,8 +26,11 @@ pub fn rows() -> Vec<Row> {
         Row::new("a million in local_ratelimit", native_million),
         Row::new("flood at 1 MiB", |bench| flood(bench, 1)),
         Row::new("flood at 64 MiB", |bench| flood(bench, 64)),
-        Row::new("100,000 sliding logs of 100", logs),
     ]
+}
+
+pub fn log_rows() -> Vec<Row> {
+    vec![Row::new("100,000 sliding logs of 100", logs)]
 }
 
 fn clients(count: u64, prefix: &str) -> Traffic {

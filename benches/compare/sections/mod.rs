@@ -18,7 +18,10 @@ pub struct Section {
     pub rows: fn() -> Vec<Row>,
 }
 
-pub static ALL: [Section; 9] = [
+/// The section that is too slow to run unless it is asked for.
+pub const ON_REQUEST: &str = "long";
+
+pub static ALL: [Section; 10] = [
     Section { name: "request", title: "CPU for each request", rows: request::rows },
     Section { name: "algorithms", title: "Algorithms", rows: algorithms::rows },
     Section { name: "features", title: "Features", rows: features::rows },
@@ -28,4 +31,5 @@ pub static ALL: [Section; 9] = [
     Section { name: "idle", title: "At rest", rows: idle::rows },
     Section { name: "fleet", title: "Fleet mode", rows: fleet::rows },
     Section { name: "tool", title: "The command-line tool", rows: tool::rows },
+    Section { name: ON_REQUEST, title: "Ten million log entries", rows: memory::log_rows },
 ];
