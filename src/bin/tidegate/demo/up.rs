@@ -226,7 +226,7 @@ fn announce(folder: &Path, options: &Options, file: &PolicyFile) -> Result<()> {
     let mut out = io::stdout().lock();
     writeln!(out)?;
     for (port, admin_port) in options.ports.iter().zip(&options.admin_ports) {
-        let metrics = format!("http://127.0.0.1:{admin_port}/stats/prometheus?filter=tidegate");
+        let metrics = format!("http://127.0.0.1:{admin_port}/stats/prometheus?filter=wasmcustom");
         writeln!(out, "Tidegate is up on http://127.0.0.1:{port}, with metrics at {metrics}")?;
     }
     if let Some(port) = options.redis_port {
