@@ -43,7 +43,8 @@ pub fn run(command: &mut Command) -> String {
 
 pub fn try_render(target: &str, policy: &Value, flags: &[&str]) -> Output {
     let file = tempfile::NamedTempFile::new().unwrap();
-    fs::write(&file, policy.to_string()).unwrap();
+    // The tool reads JSON as YAML, which has this character only as an escape.
+    fs::write(&file, policy.to_string().replace('\u{7f}', r"\u007f")).unwrap();
     Command::new(TOOL).args(["render", target]).arg(file.path()).args(flags).output().unwrap()
 }
 
