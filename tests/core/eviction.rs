@@ -54,6 +54,23 @@ fn shadow_entries_go_before_the_lightest_enforced_ones() {
 }
 
 #[test]
+fn a_few_large_entries_make_room_before_many_small_ones_of_a_higher_rank() {
+    for (mode, small) in [("shadow", "/light"), ("enforce", "/full")] {
+        let mut policy = with(small_table(100), json!({"max_memory": "256KiB"}));
+        let settings = json!({"mode": mode, "cost": 1u64 << 36});
+        let logs = on_path("logs", limit("sliding_log", 1 << 49, "1h"), settings);
+        policy["rules"].as_array_mut().unwrap().push(logs);
+        let mut proxy = Proxy::new(policy);
+        proxy.crowd(small, 0..9_000);
+        for round in 0..130 {
+            proxy.at(round * 4 * SECOND).crowd("/logs", 0..100);
+        }
+        assert!(proxy.take_events().evicted > 0);
+        assert_eq!(forgotten(&mut proxy, small, 0..9_000), 0, "{mode}");
+    }
+}
+
+#[test]
 fn those_that_have_used_the_least_share_go_first() {
     let mut proxy = crowded_proxy();
     proxy.crowd("/half", 0..1_000);
