@@ -5,14 +5,18 @@
 //! where the only candidate might be a client that is being rejected.
 
 use super::table::{HAND_RECORD, PAGES, SWEEP_RECORD, drop_expired};
-use super::{Page, SharedData, Table, update_record};
+use super::{Page, Rank, SharedData, Table, update_record};
 use crate::time::{Clock, Millis, Now, SECOND};
 
 const SAMPLE_ENTRIES: usize = 256;
 const SAMPLE_BYTES: usize = 2 << 20;
 
-/// Only ranks that reach into the lowest 1/16 of a sample are evicted.
+/// Only ranks that reach into the lowest 1/16 of a sample's bytes are evicted.
 const EVICTABLE_SHARE: usize = 16;
+
+/// A higher rank is evicted only after this many samples running call for it, as one sample can
+/// miss a few large entries.
+const SAMPLES_TO_RAISE_BAR: u32 = 8;
 
 /// Nothing live is evicted from a sample of which more than 1/64 has expired.
 const EXPIRED_SHARE: usize = 64;
@@ -103,6 +107,14 @@ impl<S: SharedData> Table<S> {
         (pages, Some(bytes as u64))
     }
 
+    fn move_bar(&mut self, called_for: Rank) -> Rank {
+        self.bar = match self.bar {
+            (bar, misses) if called_for > bar && misses < SAMPLES_TO_RAISE_BAR => (bar, misses + 1),
+            _ => (called_for, 0),
+        };
+        self.bar.0
+    }
+
     /// Drops the lowest entries of a sample, until `wanted` bytes are free or half of it is gone.
     fn evict(&mut self, mut sample: Vec<Page>, wanted: u64) {
         // Within a rank, the entries that have been longest in their page go first.
@@ -114,12 +126,20 @@ impl<S: SharedData> Table<S> {
             );
         }
         candidates.sort_unstable();
-        let highest_rank = candidates.get(candidates.len() / EVICTABLE_SHARE).map(|entry| entry.0);
+        let share = candidates.iter().map(|&(.., size)| size).sum::<usize>() / EVICTABLE_SHARE;
+        let mut below = 0;
+        let Some(&(called_for, ..)) = candidates.iter().find(|&&(.., size)| {
+            below += size;
+            below > share
+        }) else {
+            return sample.iter().for_each(|page| _ = self.swap(page));
+        };
+        let highest_rank = self.move_bar(called_for);
 
         let mut last_victim = None;
         let mut freed = 0;
         for &(rank, position, page_index, size) in &candidates[..candidates.len().div_ceil(2)] {
-            if Some(rank) > highest_rank || freed >= wanted {
+            if rank > highest_rank || freed >= wanted {
                 break;
             }
             last_victim = Some((rank, position, page_index));

@@ -4,7 +4,7 @@ use std::hash::Hasher;
 
 use siphasher::sip::SipHasher13;
 
-use super::{Key, Page, SharedData, update_record};
+use super::{Key, Page, Rank, SharedData, update_record};
 use crate::digest::Digest;
 use crate::time::{Millis, Now, SECOND};
 
@@ -34,6 +34,8 @@ pub struct Table<S> {
     pub(super) shared: S,
     pub(super) key: Key,
     pub(super) max_memory: u64,
+    /// The highest rank that this worker evicts, and how many samples running had too little of it.
+    pub(super) bar: (Rank, u32),
     pub(super) events: TableEvents,
     /// Growth that the shared size does not include yet.
     unreported: i64,
@@ -49,6 +51,7 @@ impl<S: SharedData> Table<S> {
             shared,
             key: Key::new(policy, 0),
             max_memory,
+            bar: (Rank::SHADOW, 0),
             events: TableEvents::default(),
             unreported: 0,
             report_from: (max_memory / 2_048).min(4_096),
