@@ -94,12 +94,14 @@ fn growing_logs_stay_within_the_budget() {
 
 #[test]
 fn a_large_table_stays_within_its_budget_among_expiring_entries() {
-    let limits = many_windows(3_600, 12).chain(many_windows(1, 1)).collect();
-    let mut proxy = Proxy::on(Store::default(), capped(limits, 2 * MIB), 4, 0);
-    for batch in 0..130 {
-        proxy.at(batch * 300).crowd("/", batch * 100..(batch + 1) * 100);
+    // Brief entries leave a few expired ones in every sample, though too few to make room.
+    let limits = many_windows(3_600, 12).chain(many_windows(1, 4)).collect();
+    let mut proxy = Proxy::on(Store::default(), capped(limits, 8 * MIB), 4, 0);
+    for batch in 0..480 {
+        proxy.at(batch * SECOND).crowd("/", batch * 100..(batch + 1) * 100);
     }
-    assert!(proxy.store.take_peak() <= 2 * MIB);
+    let peak = proxy.store.take_peak();
+    assert!((8 * MIB * 9 / 10..=8 * MIB).contains(&peak), "{peak}");
     assert!(proxy.take_events().evicted > 20_000);
 }
 
