@@ -146,7 +146,7 @@ fn the_limit_holds_through_kills_losses_and_stepping_clocks() {
 
 #[test]
 fn a_bucket_does_not_forget_permits_that_a_killed_proxy_spent() {
-    let limit = Limit { algorithm: "token_bucket", limit: 100_000, window: 50_000_000 };
+    let limit = Limit { algorithm: "token_bucket", limit: 100_000, window: 10_000_000 };
     let mut rule = limit.policy(json!({}));
     rule["rules"][0]["cost"] = json!({"from": "header:x-cost", "default": 1});
     let mut sim = Sim::new(0, &rule, 2, 1);
@@ -160,7 +160,7 @@ fn a_bucket_does_not_forget_permits_that_a_killed_proxy_spent() {
     sim.kill_proxy(0);
 
     let expires = sim.stored_keys()[0].expires * MS;
-    assert!(expires >= spent.decided + leased * SECOND / 2, "the key goes before the refill ends");
+    assert!(expires >= spent.decided + leased * SECOND / 10, "the key goes before the refill ends");
 }
 
 #[test]

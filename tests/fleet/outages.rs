@@ -147,18 +147,22 @@ fn a_policy_push_in_mid_call_lets_nobody_past_the_limit() {
 
 #[test]
 fn policy_pushes_under_load_go_unnoticed() {
-    let policy = hourly(100_000, "reject");
-    let mut sim = Sim::new(0, &policy, 1, 4);
-    for _ in 0..100 {
-        // One busy client, whose leases are renewed and returned, among many that are seen once.
-        sim.pace(1_000, 23 * MS, |sim, sent| {
-            let lasts = sim.agenda.rng().u64(..20 * MS);
-            sim.send(from(sent % 2 * sent).lasting(lasts))
-        });
-        sim.push_policy(&policy);
+    let slots = json!({"limits": {"algorithm": "concurrency", "limit": 1_000}});
+    // Old workers have leases to return under the first, and slots to free under the second.
+    for policy in [hourly(100_000, "reject"), policy(json!({}), slots)] {
+        let mut sim = Sim::new(0, &policy, 1, 4);
+        sim.link.latency = MS..=4 * MS;
+        for _ in 0..100 {
+            // One busy client among many that are seen once.
+            sim.pace(1_000, 23 * MS, |sim, sent| {
+                let lasts = sim.agenda.rng().u64(..50 * MS);
+                sim.send(from(sent % 2 * sent).lasting(lasts))
+            });
+            sim.push_policy(&policy);
+        }
+        sim.finish();
+        assert_eq!([sim.count(Admitted), sim.count(Unavailable)], [2_300, 0], "{policy}");
     }
-    sim.finish();
-    assert_eq!([sim.count(Admitted), sim.count(Unavailable)], [2_300, 0]);
 }
 
 #[test]
