@@ -51,6 +51,11 @@ fn bearing(path: &str, claims: Value, secret: &[u8]) -> Request {
     )
 }
 
+/// Envoy takes only this curve from a TLS 1.2 peer by default.
+fn new_key() -> KeyPair {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap()
+}
+
 pub struct Authority(CertifiedIssuer<'static, KeyPair>);
 
 impl Authority {
@@ -58,7 +63,7 @@ impl Authority {
         let mut params = CertificateParams::default();
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         params.distinguished_name.push(DnType::CommonName, "test authority");
-        Self(CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap())
+        Self(CertifiedIssuer::self_signed(params, new_key()).unwrap())
     }
 
     pub fn pem(&self) -> String {
@@ -69,7 +74,7 @@ impl Authority {
     pub fn issue(&self, uri: &str) -> (String, String) {
         let mut params = CertificateParams::default();
         params.subject_alt_names.push(SanType::URI(uri.try_into().unwrap()));
-        let key = KeyPair::generate().unwrap();
+        let key = new_key();
         (params.signed_by(&key, &self.0).unwrap().pem(), key.serialize_pem())
     }
 

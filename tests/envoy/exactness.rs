@@ -17,7 +17,7 @@ fn a_thousand_requests_at_once_on_eight_workers_admit_exactly_the_limit() {
 fn workers_that_race_for_the_first_request_of_a_key_admit_one() {
     let envoy = Config::with_policy(policy([rule("r", hourly(1))])).workers(8).start();
     let responses =
-        envoy.race(8, |_, connection| pipeline(connection, (0..3000).map(|user| call("r", user))));
+        envoy.race(8, |_, connection| in_turn(connection, (0..3000).map(|user| call("r", user))));
     assert_eq!(passed(&responses), 3000);
 }
 
@@ -25,7 +25,7 @@ fn workers_that_race_for_the_first_request_of_a_key_admit_one() {
 fn contention_on_one_key_neither_rejects_nor_loses_a_count() {
     let envoy = Config::with_policy(policy([rule("r", hourly(16_000))])).workers(8).start();
     let responses =
-        envoy.race(16, |_, connection| pipeline(connection, (0..1000).map(|_| call("r", "hot"))));
+        envoy.race(16, |_, connection| in_turn(connection, (0..1000).map(|_| call("r", "hot"))));
     assert_eq!(passed(&responses), 16_000);
     let mut remaining = Vec::from_iter(responses.iter().map(|response| quota(response).1));
     remaining.sort_unstable();
@@ -69,9 +69,9 @@ fn a_race_across_two_rules_admits_no_more_than_either_and_loses_no_room() {
     let all = rule("r", hourly(300)).with(json!({"name": "all", "key": []}));
     let envoy = serve([rule("r", hourly(2)), all]);
     let responses =
-        envoy.race(8, |_, connection| pipeline(connection, (0..100).map(|user| call("r", user))));
+        envoy.race(8, |_, connection| in_turn(connection, (0..100).map(|user| call("r", user))));
     assert_eq!(passed(&responses), 200);
-    let others = pipeline(envoy.connect(), (100..400).map(|user| call("r", user)));
+    let others = in_turn(envoy.connect(), (100..400).map(|user| call("r", user)));
     assert_eq!(passed(&others), 100);
 }
 

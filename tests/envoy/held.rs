@@ -88,3 +88,50 @@ fn thousands_of_held_requests_can_be_rejected_at_once() {
     assert_eq!(passed(&streams.finish(5400)), 30);
     assert_eq!(envoy.passes(&call("r", "another"), 1), 1);
 }
+
+#[test]
+fn a_worker_holds_a_thousand_requests_of_one_client_and_ten_thousand_in_all() {
+    let bucket =
+        json!({"limit": 36_000, "window": "1h", "algorithm": "token_bucket", "max_delay": "1h"});
+    let tally =
+        rule("r", hourly(5000)).with(json!({"name": "tally", "match": {"path_prefix": "/"}}));
+    let rules = [rule("r", bucket).with(cost_from("query:cost", 1)), tally];
+    let envoy = many_streams(Config::with_policy(policy(rules))).workers(1).start();
+    // One request empties the bucket and the next waits twenty minutes, so none behind it is let go.
+    let queue = |streams: &mut Streams, user: usize, behind: usize, turned_away: usize| {
+        streams.begin("r?cost=36000", user, 1);
+        streams.begin("r?cost=12000", user, 1);
+        streams.begin("r", user, behind);
+        let responses = streams.finish(1 + turned_away);
+        assert_eq!(passed(&responses), 1);
+        assert!(
+            responses
+                .iter()
+                .all(|response| response.status == 200 || response.number("retry-after") >= 1)
+        );
+    };
+    let expect_held = |count| {
+        wait_until(&format!("{count} to be held"), || {
+            envoy.stat("http.main.downstream_rq_active") == count
+        });
+    };
+
+    let mut streams = Streams::open(&envoy);
+    queue(&mut streams, 0, 1099, 100);
+    expect_held(1000);
+    assert_eq!(
+        quota(&envoy.send(&call("other", 0))),
+        (5000, 3998),
+        "those turned away used up nothing"
+    );
+    (1..10).for_each(|user| queue(&mut streams, user, 999, 0));
+    queue(&mut streams, 10, 0, 1);
+    expect_held(10_000);
+
+    drop(streams);
+    expect_held(0);
+    let mut streams = Streams::open(&envoy);
+    streams.begin("r", 0, 1001);
+    assert_eq!(passed(&streams.finish(1)), 0);
+    expect_held(1000);
+}

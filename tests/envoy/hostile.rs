@@ -47,7 +47,6 @@ const PIECES: &[&[u8]] = &[
 /// Reads every part of a request that a client controls, and rejects nobody.
 fn curious() -> Envoy {
     let sources = [
-        "ip",
         "method",
         "host",
         "path",
@@ -58,9 +57,10 @@ fn curious() -> Envoy {
     ];
     let roomy = json!({"limit": 1_000_000_000, "window": "1s"});
     let mut rules = Vec::from_iter((0..).zip(sources).map(|(index, source)| {
-        let unless = json!([{"values": {source: {"regex": "(x|y)+z"}}}, {"values": {source: {"prefix": "zz"}}}]);
+        let unless = json!([{"values": {source: {"regex": "(x|y)+z"}}}, {"values": {source: {"prefix": "/zz"}}}]);
         json!({"name": format!("r{index}"), "key": source, "unless": unless, "limits": roomy})
     }));
+    rules.push(json!({"name": "address", "limits": roomy}));
     let matcher = json!([{"path": "/{a}/{b}"}, {"path": "/{a}"}]);
     rules.push(
         json!({"name": "param", "match": matcher, "key": ["param:a", "pattern"], "limits": roomy}),

@@ -2,7 +2,8 @@
 
 use bytes::Bytes;
 use h2::client::SendRequest;
-use tokio::runtime::Runtime;
+use tokio::runtime::{Builder, Handle};
+use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 
 use crate::prelude::*;
@@ -12,35 +13,42 @@ pub fn many_streams(config: Config) -> Config {
     config.manager("http2_protocol_options", json!({"max_concurrent_streams": 50_000}))
 }
 
+/// Dropping it closes the connection.
 pub struct Streams {
     sender: SendRequest<Bytes>,
     open: JoinSet<Response>,
-    runtime: Runtime,
+    runtime: Handle,
+    _running: oneshot::Sender<()>,
 }
 
 impl Streams {
     pub fn open(envoy: &Envoy) -> Self {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        let runtime = Builder::new_current_thread().enable_all().build().unwrap();
         let sender = runtime.block_on(async {
             let socket = tokio::net::TcpStream::connect(("127.0.0.1", envoy.port)).await.unwrap();
             let (sender, connection) = h2::client::handshake(socket).await.unwrap();
             tokio::spawn(connection);
             sender
         });
-        Self { sender, open: JoinSet::new(), runtime }
+        let (running, dropped) = oneshot::channel();
+        let handle = runtime.handle().clone();
+        thread::spawn(move || runtime.block_on(dropped));
+        Self { sender, open: JoinSet::new(), runtime: handle, _running: running }
     }
 
     /// Starts so many of the request that [`call`] makes.
     pub fn begin(&mut self, rule: &str, user: impl ToString, times: usize) {
-        self.runtime.block_on(async {
-            for _ in 0..times {
-                let request = http::Request::get(format!("http://test.example/{rule}"));
-                let request = request.header("x-user", user.to_string()).body(()).unwrap();
-                std::future::poll_fn(|context| self.sender.poll_ready(context)).await.unwrap();
-                let (response, _) = self.sender.send_request(request, true).unwrap();
-                self.open.spawn(async { read(response.await.unwrap()).await });
-            }
-        });
+        (0..times).for_each(|_| self.begin_one(&format!("/{rule}"), &user.to_string()));
+    }
+
+    fn begin_one(&mut self, path: &str, user: &str) {
+        let request =
+            http::Request::get(format!("http://test.example{path}")).header("x-user", user);
+        self.runtime
+            .block_on(std::future::poll_fn(|context| self.sender.poll_ready(context)))
+            .unwrap();
+        let (response, _) = self.sender.send_request(request.body(()).unwrap(), true).unwrap();
+        self.open.spawn_on(async { read(response.await.unwrap()).await }, &self.runtime);
     }
 
     /// The next so many responses, in the order in which they come.

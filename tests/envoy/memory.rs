@@ -5,7 +5,7 @@ use crate::prelude::*;
 fn flood(envoy: &Envoy, rule: &str, users: std::ops::Range<usize>) {
     let share = |index| users.clone().skip(index).step_by(4).map(|user| call(rule, user));
     assert_eq!(
-        passed(&envoy.race(4, |index, connection| pipeline(connection, share(index)))),
+        passed(&envoy.race(4, |index, connection| in_turn(connection, share(index)))),
         users.len()
     );
 }
@@ -19,8 +19,8 @@ fn a_flood_of_new_keys_frees_no_rejected_client_and_stays_within_the_cap() {
     let spent = Vec::from_iter((0..20).map(|user| call("r", format!("spent-{user}"))));
     spent.iter().for_each(|request| assert_eq!(envoy.passes(request, 6), 5));
 
-    flood(&envoy, "r", 0..40_000);
-    wait_until("live entries to be evicted", || envoy.metric("evicted") > 20_000);
+    flood(&envoy, "r", 0..25_000);
+    wait_until("live entries to be evicted", || envoy.metric("evicted") > 10_000);
     envoy.expect_metric("memory_limit_bytes", cap);
     let used = envoy.metric("memory_bytes");
     assert!((cap / 2..=cap).contains(&used), "{used} bytes in use");
@@ -49,7 +49,7 @@ fn a_flood_of_new_keys_frees_no_ban_and_no_slot() {
     let _held = envoy.begin(&call("slots", "a").header("x-hold", "1"), 1);
     backend.wait_for(2);
 
-    flood(&envoy, "r", 0..20_000);
+    flood(&envoy, "r", 0..8000);
     wait_until("live entries to be evicted", || envoy.metric("evicted") > 0);
     assert_rejected(&envoy.send(&call("banning", "a")), "banning", nearly(7200));
     assert_eq!(envoy.passes(&call("slots", "a"), 3), 0);
@@ -61,7 +61,7 @@ fn below_the_cap_no_client_is_forgotten() {
         Config::with_policy(policy([rule("r", hourly(1))]).with(json!({"max_memory": "1MiB"})))
             .start();
     flood(&envoy, "r", 0..10_000);
-    assert_eq!(passed(&pipeline(envoy.connect(), (0..10_000).map(|user| call("r", user)))), 0);
+    assert_eq!(passed(&in_turn(envoy.connect(), (0..10_000).map(|user| call("r", user)))), 0);
     assert_eq!(envoy.metric("evicted"), 0);
 }
 

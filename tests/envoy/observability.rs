@@ -13,13 +13,13 @@ fn every_outcome(config: impl FnOnce(Config) -> Config) -> Envoy {
         rule("trial", json!({"limit": 0})).with(json!({"mode": "shadow"})),
         rule("slow", hourly(1)).with(json!({"jitter": {"fraction": 1, "max_delay": "50ms"}})),
     ];
-    let envoy = config(Config::with_policy(policy(rules))).start();
-    let mut connection = envoy.connect();
+    // One worker writes the access log in order.
+    let envoy = config(Config::with_policy(policy(rules)).workers(1)).start();
     let api = || call("api.v1", "secret-key");
     let requests =
         [api(), api(), api(), api(), Request::get("/keyed"), call("trial", "a"), call("slow", "a")];
     assert_eq!(
-        requests.map(|request| connection.send(&request).status),
+        requests.map(|request| envoy.send(&request).status),
         [200, 429, 429, 429, 400, 200, 200]
     );
     envoy
@@ -84,7 +84,7 @@ fn traffic_adds_no_log_line_and_no_metric() {
     envoy.expect_metric("rule.slow.allowed", 1);
     let (log, stats) = (envoy.log(), envoy.stats("wasmcustom").len());
     let requests = (0..500).map(|request| call("api.v1", request / 5));
-    assert_eq!(passed(&pipeline(envoy.connect(), requests)), 100);
+    assert_eq!(passed(&in_turn(envoy.connect(), requests)), 100);
     assert_eq!((envoy.log(), envoy.stats("wasmcustom").len()), (log, stats));
     assert!(!envoy.log().contains("secret-key"));
 }

@@ -84,17 +84,12 @@ pub fn finish(connections: Vec<Connection>) -> Vec<Response> {
     connections.into_iter().map(|mut connection| connection.read().unwrap()).collect()
 }
 
-/// Many requests down one connection, without a round trip for each.
-pub fn pipeline(
+/// Sends each request when the last has been answered.
+pub fn in_turn(
     mut connection: Connection,
     requests: impl Iterator<Item = Request>,
 ) -> Vec<Response> {
-    let mut responses = Vec::new();
-    for batch in Vec::from_iter(requests).chunks(100) {
-        connection.write(&Vec::from_iter(batch.iter().flat_map(Request::to_bytes))).unwrap();
-        responses.extend(batch.iter().map(|_| connection.read().unwrap()));
-    }
-    responses
+    requests.map(|request| connection.send(&request)).collect()
 }
 
 pub fn with_status(responses: &[Response], status: u16) -> usize {

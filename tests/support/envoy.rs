@@ -69,6 +69,13 @@ impl Envoy {
             started.text().contains(": 1").then_some(Ok(admin.port()))
         })?;
         let mut envoy = Self { port: 0, admin_port, process, folder };
+        if envoy
+            .stats("extension_config_discovery.*update_rejected")
+            .values()
+            .any(|&count| count > 0)
+        {
+            return Err(envoy.log());
+        }
         let listeners = envoy.admin("/listeners?format=json").json();
         let port =
             &listeners["listener_statuses"][0]["local_address"]["socket_address"]["port_value"];
@@ -136,14 +143,14 @@ impl Envoy {
         let count = |outcome| {
             self.stat(&format!("extension_config_discovery.http_filter.{name}.{outcome}"))
         };
-        let (taken, refused) = (count("config_reload"), count("config_fail"));
+        let [reloads, taken, refused] =
+            ["config_reload", "update_success", "update_rejected"].map(count);
         write_filter(self.folder.path(), filter);
         wait_for("Envoy to read the new filter", || {
-            if count("config_reload") > taken {
-                Some(true)
-            } else {
-                (count("config_fail") > refused).then_some(false)
+            if count("update_rejected") > refused {
+                return Some(false);
             }
+            (count("update_success") > taken && count("config_reload") > reloads).then_some(true)
         })
     }
 

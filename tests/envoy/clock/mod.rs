@@ -1,7 +1,6 @@
 //! Real Envoy on a wall clock that the test sets, so that times are exact and a month takes no longer
 //! than a second.
 
-mod holding;
 mod skew;
 mod windows;
 

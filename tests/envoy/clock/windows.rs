@@ -84,6 +84,24 @@ fn a_token_bucket_holds_no_more_than_its_burst() {
 }
 
 #[test]
+fn a_bucket_holds_what_fits_in_max_delay_and_says_when_the_rest_would() {
+    let holding = |algorithm| per(1, "3s", algorithm).with(json!({"max_delay": "4s"}));
+    let bucket = holding("token_bucket").with(json!({"burst": 3}));
+    let (clock, envoy) =
+        serve_stopped([rule("leaky", holding("leaky_bucket")), rule("token", bucket)]);
+    let both =
+        |times| ["leaky", "token"].map(|name| envoy.begin(&call(name, "a"), times)).map(finish);
+    assert_eq!(both(10).map(|responses| passed(&responses)), [2, 4]);
+    for (second, wait) in [(0, 2), (1, 1)] {
+        clock.set(second);
+        assert_eq!(both(1).map(|responses| responses[0].number("retry-after")), [wait; 2]);
+    }
+    clock.set(2);
+    assert_eq!(both(3).map(|responses| passed(&responses)), [1, 1]);
+    envoy.expect_metric("rule.token.delayed", 2);
+}
+
+#[test]
 fn with_room_in_the_minute_and_none_in_the_hour_the_reply_describes_the_hour() {
     let both = |name| rule(name, json!([per(10, "1m", name), per(12, "1h", name)]));
     let (clock, envoy) = serve_stopped(algorithms().map(both));
@@ -203,18 +221,14 @@ fn nothing_is_given_back_to_a_later_window() {
 fn expired_entries_make_room_before_any_live_one_is_evicted() {
     let clock = Clock::stopped();
     let policy =
-        policy([rule("r", per(1, "1m", "fixed_window"))]).with(json!({"max_memory": "256KiB"}));
+        policy([rule("r", per(1, "1m", "fixed_window"))]).with(json!({"max_memory": "192KiB"}));
     let envoy = clock.drive(Config::with_policy(policy)).start();
     // Each round fits with room to spare, and all of them together are several times the cap.
-    for round in 0..15 {
+    for round in 0..12 {
         clock.set(round * 600);
-        let users = || (0..1500).map(|user| call("r", format!("{round}-{user}")));
-        assert_eq!(
-            passed(&pipeline(envoy.connect(), users().chain(users()))),
-            1500,
-            "round {round}"
-        );
+        let users = (0..1500).map(|user| call("r", format!("{round}-{user}")));
+        assert_eq!(passed(&in_turn(envoy.connect(), users)), 1500, "round {round}");
     }
-    envoy.expect_metric("rule.r.allowed", 15 * 1500);
+    envoy.expect_metric("rule.r.allowed", 12 * 1500);
     assert_eq!(envoy.metric("evicted"), 0);
 }

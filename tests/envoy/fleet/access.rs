@@ -36,6 +36,8 @@ fn a_user_with_only_the_documented_rights_counts_in_the_chosen_database() {
 fn a_refused_password_is_an_outage_that_writes_nothing_and_ends_when_it_is_accepted() {
     let redis = Redis::start();
     redis.run::<()>("ACL SETUSER tidegate on >another ~* +@all");
+    // After a failed AUTH, Redis runs the rest of a call as the default user.
+    redis.run::<()>("ACL SETUSER default resetkeys");
     let envoy = logging_in(&redis, json!({"username": "tidegate"}));
     assert_eq!(with_status(&envoy.at_once(&call("r", "a"), 6), 503), 6);
     expect_outage(&envoy, "WRONGPASS");

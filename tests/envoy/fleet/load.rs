@@ -37,7 +37,7 @@ fn calls_waits_and_local_decisions_are_counted() {
     fleet.expect_metric("redis_waits", 5);
     assert!(fleet.metric("redis_calls") >= 5 && fleet.metric("redis_wait_microseconds") > 0);
 
-    assert_eq!(passed(&pipeline(fleet.nth(0).connect(), (0..500).map(|_| call("r", "a")))), 0);
+    assert_eq!(passed(&in_turn(fleet.nth(0).connect(), (0..500).map(|_| call("r", "a")))), 0);
     fleet.expect_metric("rule.r.rejected", 500);
     wait_until("a known offender to be rejected without Redis", || {
         fleet.metric("redis_local_decisions") > 450
