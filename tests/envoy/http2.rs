@@ -8,15 +8,16 @@ use tokio::task::JoinSet;
 
 use crate::prelude::*;
 
-/// Lifts Envoy's bound on the streams of one connection.
+/// Lifts Envoy's bounds on the streams of one connection, and on the answers that wait to be sent on it.
 pub fn many_streams(config: Config) -> Config {
-    config.manager("http2_protocol_options", json!({"max_concurrent_streams": 50_000}))
+    let options = json!({"max_concurrent_streams": 50_000, "max_outbound_frames": 200_000});
+    config.manager("http2_protocol_options", options)
 }
 
 /// Dropping it closes the connection.
 pub struct Streams {
     sender: SendRequest<Bytes>,
-    open: JoinSet<Response>,
+    open: JoinSet<Result<Response, h2::Error>>,
     runtime: Handle,
     _running: oneshot::Sender<()>,
 }
@@ -38,17 +39,17 @@ impl Streams {
 
     /// Starts so many of the request that [`call`] makes.
     pub fn begin(&mut self, rule: &str, user: impl ToString, times: usize) {
-        (0..times).for_each(|_| self.begin_one(&format!("/{rule}"), &user.to_string()));
+        (0..times).for_each(|_| self.begin_one(rule, &user.to_string()));
     }
 
-    fn begin_one(&mut self, path: &str, user: &str) {
+    fn begin_one(&mut self, rule: &str, user: &str) {
         let request =
-            http::Request::get(format!("http://test.example{path}")).header("x-user", user);
+            http::Request::get(format!("http://test.example/{rule}")).header("x-user", user);
         self.runtime
             .block_on(std::future::poll_fn(|context| self.sender.poll_ready(context)))
             .unwrap();
         let (response, _) = self.sender.send_request(request.body(()).unwrap(), true).unwrap();
-        self.open.spawn_on(async { read(response.await.unwrap()).await }, &self.runtime);
+        self.open.spawn_on(async { read(response.await?).await }, &self.runtime);
     }
 
     /// The next so many responses, in the order in which they come.
@@ -61,22 +62,23 @@ impl Streams {
                 .unwrap_or_else(|_| panic!("only {index} of {count} responses came"))
                 .unwrap()
                 .unwrap()
+                .unwrap()
         };
         (0..count).map(&mut next).collect()
     }
 }
 
-async fn read(response: http::Response<h2::RecvStream>) -> Response {
+async fn read(response: http::Response<h2::RecvStream>) -> Result<Response, h2::Error> {
     let (head, mut stream) = response.into_parts();
     let mut body = Vec::new();
     while let Some(chunk) = stream.data().await {
-        let chunk = chunk.unwrap();
-        stream.flow_control().release_capacity(chunk.len()).unwrap();
+        let chunk = chunk?;
+        stream.flow_control().release_capacity(chunk.len())?;
         body.extend(chunk);
     }
     let headers = head
         .headers
         .iter()
         .map(|(name, value)| (name.to_string(), value.to_str().unwrap().to_owned()));
-    Response { status: head.status.as_u16(), headers: headers.collect(), body }
+    Ok(Response { status: head.status.as_u16(), headers: headers.collect(), body })
 }

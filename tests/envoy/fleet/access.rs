@@ -45,7 +45,7 @@ fn a_refused_password_is_an_outage_that_writes_nothing_and_ends_when_it_is_accep
 
     redis.run::<()>(&format!("ACL SETUSER tidegate >{PASSWORD}"));
     expect_recovery(&envoy);
-    assert_eq!(envoy.passes(&call("r", "a"), 5), 3);
+    envoy.expect_room(&call("r", "a"), 3);
 }
 
 #[test]

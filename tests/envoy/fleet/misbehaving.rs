@@ -66,7 +66,7 @@ fn garbage_from_redis_is_an_outage() {
 }
 
 #[test]
-fn an_answer_with_any_bytes_changed_draws_no_error() {
+fn an_answer_with_any_bytes_changed_leaves_the_vm_alive() {
     let (redis, random) = (Redis::start(), Mutex::new(fastrand::Rng::with_seed(1)));
     let port = tamper(&redis, move |mut answer| {
         let mut random = random.lock().unwrap();
@@ -77,7 +77,10 @@ fn an_answer_with_any_bytes_changed_draws_no_error() {
     let envoy = Setup::new([rule("r", hourly(1))]).config(redis_cluster(port)).start();
     for index in 0..25 {
         envoy.push_policy(fresh_policy(index));
-        (0..4).for_each(|user| _ = envoy.passes(&call("all", user), 3));
+        for response in (0..12).map(|request| envoy.send(&call("all", request / 3))) {
+            // The 503 of a dead VM has no body.
+            assert!(response.status == 200 || response.json()["rule"].is_string(), "{response:?}");
+        }
     }
     assert!(!logged(&envoy, DOWN).is_empty() && logged(&envoy, "panic").is_empty());
 }
