@@ -153,3 +153,14 @@ fn what_istio_cannot_do_is_refused() {
             .contains("an image's name")
     );
 }
+
+#[test]
+fn policies_whose_names_kubernetes_cannot_take_get_resources_of_their_own() {
+    let names = ["a-b", "a_b", "A B"].map(|name| {
+        let mut policy = hourly(1);
+        policy["name"] = name.into();
+        resources("istio", &policy, "")[0]["metadata"]["name"].as_str().unwrap().to_owned()
+    });
+    assert!(names.iter().all(|name| name.starts_with("tidegate-a-b")), "{names:?}");
+    assert_eq!(std::collections::BTreeSet::from(names).len(), 3);
+}

@@ -35,14 +35,14 @@ impl Deployment {
     }
 
     pub fn name(&self, policy: &Policy) -> String {
-        self.name.clone().unwrap_or_else(|| {
-            let words = policy.name.split(|character: char| !character.is_ascii_alphanumeric());
-            let words: Vec<_> =
-                std::iter::once("tidegate").chain(words.filter(|word| !word.is_empty())).collect();
-            let mut name = words.join("-").to_ascii_lowercase();
-            name.truncate(63);
-            name.trim_end_matches('-').into()
-        })
+        let wanted = self.name.clone().unwrap_or_else(|| format!("tidegate-{}", policy.name));
+        if name(&wanted).is_ok() {
+            return wanted;
+        }
+        // The hash keeps the resources of `a_b` from replacing those of `A B`.
+        let words = wanted.split(|character: char| !character.is_ascii_alphanumeric());
+        let words: Vec<_> = words.filter(|word| !word.is_empty()).collect();
+        format!("{:.54}-{:08x}", words.join("-").to_ascii_lowercase(), policy.id.low as u32)
     }
 }
 
