@@ -20,6 +20,9 @@ pub trait Host: SharedData + Clone {
 
     fn count(&self, counter: Counter, by: u64);
 
+    /// Called about once a second, for a host that saves counts up.
+    fn flush_counts(&self) {}
+
     fn set_gauge(&self, gauge: Gauge, value: u64);
 }
 

@@ -1,6 +1,6 @@
 //! Envoy as the gate's host.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::rc::Rc;
 
@@ -18,31 +18,65 @@ thread_local! {
     static DEFINED: RefCell<HashMap<String, u32>> = RefCell::default();
 }
 
-#[derive(Clone)]
-pub struct Envoy(Rc<MetricIds>);
+/// Past this many increments between flushes, a worker is busy, and saves their host calls.
+const PROMPT_INCREMENTS: u32 = 500;
 
-struct MetricIds {
-    /// Each rule's counters in turn.
-    rules: Vec<u32>,
-    counters: Vec<u32>,
+#[derive(Clone)]
+pub struct Envoy(Rc<Metrics>);
+
+struct Metrics {
+    /// The policy's counters, then each rule's in turn: an id, and what has yet to be added to it.
+    counters: Vec<(u32, Cell<u64>)>,
     gauges: Vec<u32>,
+    prompt_increments_left: Cell<u32>,
 }
 
 impl Envoy {
     pub fn new(policy: &Policy) -> Self {
         let prefix = format!("tidegate.policy.{}", metric_label(&policy.name));
-        let rule_counters = policy.rules.iter().flat_map(|rule| {
-            define(
-                MetricType::Counter,
-                &format!("{prefix}.rule.{}", metric_label(&rule.name)),
-                RuleCounter::NAMES,
-            )
-        });
-        Self(Rc::new(MetricIds {
-            rules: rule_counters.collect(),
-            counters: define(MetricType::Counter, &prefix, Counter::NAMES),
+        let mut counters = define(MetricType::Counter, &prefix, Counter::NAMES);
+        for rule in &policy.rules {
+            let prefix = format!("{prefix}.rule.{}", metric_label(&rule.name));
+            counters.extend(define(MetricType::Counter, &prefix, RuleCounter::NAMES));
+        }
+        Self(Rc::new(Metrics {
+            counters: counters.into_iter().map(|id| (id, Cell::new(0))).collect(),
             gauges: define(MetricType::Gauge, &prefix, Gauge::NAMES),
+            prompt_increments_left: Cell::new(PROMPT_INCREMENTS),
         }))
+    }
+
+    #[inline]
+    fn increment(&self, counter: usize, by: u64) {
+        let (id, owed) = &self.0.counters[counter];
+        match self.0.prompt_increments_left.get().checked_sub(1) {
+            None => owed.set(owed.get() + by),
+            Some(left) => {
+                self.0.prompt_increments_left.set(left);
+                increment_now(*id, by);
+            }
+        }
+    }
+}
+
+impl Metrics {
+    fn flush(&self) {
+        if self.prompt_increments_left.replace(PROMPT_INCREMENTS) == 0 {
+            self.counters.iter().for_each(|(id, owed)| increment_now(*id, owed.take()));
+        }
+    }
+}
+
+impl Drop for Metrics {
+    fn drop(&mut self) {
+        self.flush();
+    }
+}
+
+#[inline(never)]
+fn increment_now(id: u32, by: u64) {
+    if by > 0 {
+        _ = hostcalls::increment_metric(id, by as i64);
     }
 }
 
@@ -107,16 +141,16 @@ impl Host for Envoy {
 
     #[inline]
     fn count_rule(&self, rule: usize, counter: RuleCounter) {
-        _ = hostcalls::increment_metric(
-            self.0.rules[rule * RuleCounter::NAMES.len() + counter as usize],
-            1,
-        );
+        self.increment(Counter::NAMES.len() + rule * RuleCounter::NAMES.len() + counter as usize, 1);
     }
 
+    #[inline]
     fn count(&self, counter: Counter, by: u64) {
-        if by > 0 {
-            _ = hostcalls::increment_metric(self.0.counters[counter as usize], by as i64);
-        }
+        self.increment(counter as usize, by);
+    }
+
+    fn flush_counts(&self) {
+        self.0.flush();
     }
 
     fn set_gauge(&self, gauge: Gauge, value: u64) {

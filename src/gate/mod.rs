@@ -370,6 +370,7 @@ impl<H: Host> Gate<H> {
         self.host.count(Counter::DamagedPages, events.damaged_pages);
         self.host.set_gauge(Gauge::MemoryBytes, events.size.unwrap_or(0));
         self.host.set_gauge(Gauge::MemoryLimitBytes, self.limiter.policy.max_memory);
+        self.host.flush_counts();
     }
 }
 
