@@ -6,6 +6,8 @@
 // A panic kills the worker's VM, and every later request on it gets 503.
 #![cfg_attr(not(test), deny(clippy::unwrap_used, clippy::expect_used, clippy::panic))]
 
+mod aside;
+
 pub mod time;
 
 pub mod digest;

@@ -11,7 +11,7 @@ pub fn push(out: &mut Vec<u8>, mut number: u64) {
 
 /// Takes a number off the front of `bytes`. Damaged bytes give some number up to `most`, and no
 /// bytes give 0, so that arithmetic on stored state needs no further checks.
-#[inline]
+#[inline(always)]
 pub fn take(bytes: &mut &[u8], most: u64) -> u64 {
     let mut number = 0;
     let mut shift = 0u32;

@@ -7,6 +7,7 @@
 //! expires when it is full.
 
 use super::{Limit, MAX_USED, Mark, Stored, Tally, divide_up, product};
+use crate::digest::Digest;
 use crate::time::{END_OF_TIME, Millis};
 use crate::varint;
 
@@ -21,7 +22,14 @@ pub struct Bucket {
 }
 
 impl Bucket {
-    pub fn load(limit: &Limit, stored: Option<Stored>, now: Millis) -> Self {
+    fn parts(&self, tokens: u64) -> u128 {
+        product(tokens, self.parts_per_token)
+    }
+}
+
+impl Tally<'_> for Bucket {
+    #[inline(always)]
+    fn load(limit: &Limit, stored: Option<Stored>, _client: Digest, now: Millis) -> Self {
         let mut bucket = Self {
             missing_parts: 0,
             parts_per_token: limit.span(),
@@ -40,22 +48,19 @@ impl Bucket {
         bucket
     }
 
-    fn parts(&self, tokens: u64) -> u128 {
-        product(tokens, self.parts_per_token)
-    }
-}
-
-impl Tally for Bucket {
+    #[inline(always)]
     fn used(&self) -> u64 {
         divide_up(self.missing_parts, self.parts_per_token).min(MAX_USED)
     }
 
+    #[inline(always)]
     fn falls_to(&self, target: u64) -> Millis {
         let wait =
             divide_up(self.missing_parts.saturating_sub(self.parts(target)), self.parts_per_milli);
         self.now.saturating_add(wait).min(END_OF_TIME)
     }
 
+    #[inline(always)]
     fn add(&mut self, amount: u64, _holder: u64) -> Mark {
         self.missing_parts =
             (self.missing_parts + self.parts(amount)).min(u128::from(MAX_HIGH_PARTS) << 64);
@@ -69,6 +74,7 @@ impl Tally for Bucket {
             self.missing_parts.saturating_sub(self.parts(amount).min(still_missing));
     }
 
+    #[inline(always)]
     fn save(&self, state: &mut Vec<u8>) -> Option<Millis> {
         let expires = self.falls_to(0);
         varint::push(state, expires.saturating_sub(self.now));

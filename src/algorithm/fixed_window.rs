@@ -11,6 +11,7 @@ pub struct FixedWindow {
 }
 
 /// The end of the window that a request at `now` would open.
+#[inline(never)]
 pub fn window_end(limit: &Limit, client: Digest, now: Millis) -> Millis {
     let span = limit.span();
     match (limit.window(), limit.align()) {
@@ -21,9 +22,9 @@ pub fn window_end(limit: &Limit, client: Digest, now: Millis) -> Millis {
     }
 }
 
-impl FixedWindow {
-    #[inline]
-    pub fn load(limit: &Limit, stored: Option<Stored>, client: Digest, now: Millis) -> Self {
+impl Tally<'_> for FixedWindow {
+    #[inline(always)]
+    fn load(limit: &Limit, stored: Option<Stored>, client: Digest, now: Millis) -> Self {
         match stored {
             // If the clock has stepped back, the later window stays in force.
             Some(Stored { expires, mut state }) => {
@@ -32,17 +33,18 @@ impl FixedWindow {
             None => Self { used: 0, end: window_end(limit, client, now).min(END_OF_TIME) },
         }
     }
-}
 
-impl Tally for FixedWindow {
+    #[inline(always)]
     fn used(&self) -> u64 {
         self.used
     }
 
+    #[inline(always)]
     fn falls_to(&self, _target: u64) -> Millis {
         self.end
     }
 
+    #[inline(always)]
     fn add(&mut self, amount: u64, _holder: u64) -> Mark {
         self.used = sum(self.used, amount);
         self.end
@@ -54,6 +56,7 @@ impl Tally for FixedWindow {
         }
     }
 
+    #[inline(always)]
     fn save(&self, state: &mut Vec<u8>) -> Option<Millis> {
         varint::push(state, self.used);
         (self.used > 0).then_some(self.end)

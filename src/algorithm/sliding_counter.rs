@@ -3,6 +3,7 @@
 //! State: the current count, then the previous. It expires one window after the current one ends.
 
 use super::{Limit, MAX_USED, Mark, Stored, Tally, divide, divide_up, product, sum};
+use crate::digest::Digest;
 use crate::time::Millis;
 use crate::varint;
 
@@ -16,7 +17,15 @@ pub struct SlidingCounter {
 }
 
 impl SlidingCounter {
-    pub fn load(limit: &Limit, stored: Option<Stored>, now: Millis) -> Self {
+    /// When `count`, which fades out until `gone`, weighs no more than `target`.
+    fn fades_to(&self, count: u64, target: u64, gone: Millis) -> Millis {
+        (gone + 1).saturating_sub(divide_up(product(target + 1, self.span), count.max(1)))
+    }
+}
+
+impl Tally<'_> for SlidingCounter {
+    #[inline(always)]
+    fn load(limit: &Limit, stored: Option<Stored>, _client: Digest, now: Millis) -> Self {
         let span = limit.span();
         let (previous, current, end) = match stored {
             None => (0, 0, now + span - now % span),
@@ -33,17 +42,12 @@ impl SlidingCounter {
         Self { previous, current, end, span, covered: (end - now).min(span) }
     }
 
-    /// When `count`, which fades out until `gone`, weighs no more than `target`.
-    fn fades_to(&self, count: u64, target: u64, gone: Millis) -> Millis {
-        (gone + 1).saturating_sub(divide_up(product(target + 1, self.span), count.max(1)))
-    }
-}
-
-impl Tally for SlidingCounter {
+    #[inline(always)]
     fn used(&self) -> u64 {
         divide(product(self.previous, self.covered), self.span) + self.current
     }
 
+    #[inline(always)]
     fn falls_to(&self, target: u64) -> Millis {
         match target.checked_sub(self.current) {
             Some(left_for_previous) => self.fades_to(self.previous, left_for_previous, self.end),
@@ -51,6 +55,7 @@ impl Tally for SlidingCounter {
         }
     }
 
+    #[inline(always)]
     fn add(&mut self, amount: u64, _holder: u64) -> Mark {
         self.current = sum(self.current, amount);
         self.end
@@ -64,6 +69,7 @@ impl Tally for SlidingCounter {
         }
     }
 
+    #[inline(always)]
     fn save(&self, state: &mut Vec<u8>) -> Option<Millis> {
         varint::push(state, self.current);
         varint::push(state, self.previous);

@@ -7,6 +7,7 @@
 use std::borrow::Cow;
 
 use super::{Limit, MAX_USED, Mark, Stored, Tally, sum};
+use crate::digest::Digest;
 use crate::time::{END_OF_TIME, Millis};
 use crate::varint;
 
@@ -56,8 +57,22 @@ pub struct SlidingLog<'a> {
     now: Millis,
 }
 
-impl<'a> SlidingLog<'a> {
-    pub fn load(limit: &Limit, stored: Option<Stored<'a>>, now: Millis) -> Self {
+impl SlidingLog<'_> {
+    /// The time and amount of each record before the newest.
+    fn older_records(&self) -> impl Iterator<Item = (Millis, u64)> {
+        let mut bytes = &*self.older;
+        let records =
+            std::iter::from_fn(move || (!bytes.is_empty()).then(|| Record::take(&mut bytes)));
+        records.chain(self.displaced).scan(self.base, |time, record| {
+            *time = (*time + record.gap).min(self.newest_time);
+            Some((*time, record.amount))
+        })
+    }
+}
+
+impl<'a> Tally<'a> for SlidingLog<'a> {
+    #[inline(always)]
+    fn load(limit: &Limit, stored: Option<Stored<'a>>, _client: Digest, now: Millis) -> Self {
         let span = limit.span();
         let mut log = Self {
             total: 0,
@@ -90,23 +105,12 @@ impl<'a> SlidingLog<'a> {
         log
     }
 
-    /// The time and amount of each record before the newest.
-    fn older_records(&self) -> impl Iterator<Item = (Millis, u64)> {
-        let mut bytes = &*self.older;
-        let records =
-            std::iter::from_fn(move || (!bytes.is_empty()).then(|| Record::take(&mut bytes)));
-        records.chain(self.displaced).scan(self.base, |time, record| {
-            *time = (*time + record.gap).min(self.newest_time);
-            Some((*time, record.amount))
-        })
-    }
-}
-
-impl Tally for SlidingLog<'_> {
+    #[inline(always)]
     fn used(&self) -> u64 {
         self.total
     }
 
+    #[inline(always)]
     fn falls_to(&self, target: u64) -> Millis {
         let mut left = self.total;
         let enough = self.older_records().find(|&(_, amount)| {
@@ -116,6 +120,7 @@ impl Tally for SlidingLog<'_> {
         enough.map_or(self.newest_time, |(time, _)| time) + self.span + 1
     }
 
+    #[inline(always)]
     fn add(&mut self, amount: u64, _holder: u64) -> Mark {
         if amount == 0 {
             return self.now;
@@ -163,6 +168,7 @@ impl Tally for SlidingLog<'_> {
         self.older = Cow::Owned(older);
     }
 
+    #[inline(always)]
     fn save(&self, state: &mut Vec<u8>) -> Option<Millis> {
         varint::push(state, self.total);
         varint::push(state, self.newest_time.saturating_sub(self.base));

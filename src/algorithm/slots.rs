@@ -4,7 +4,8 @@
 
 use smallvec::SmallVec;
 
-use super::{MAX_USED, Mark, Stored, Tally, sum};
+use super::{Limit, MAX_USED, Mark, Stored, Tally, sum};
+use crate::digest::Digest;
 use crate::time::{Millis, SECOND};
 use crate::varint;
 
@@ -23,7 +24,19 @@ pub struct Slots {
 }
 
 impl Slots {
-    pub fn load(stored: Option<Stored>, now: Millis) -> Self {
+    pub fn renew(&mut self, held: u64, holder: u64) {
+        let counted = self.holding(holder).map_or(0, |holding| holding.count);
+        self.add(held.saturating_sub(counted), holder);
+    }
+
+    fn holding(&mut self, holder: u64) -> Option<&mut Holding> {
+        self.holdings.iter_mut().find(|holding| holding.holder == holder)
+    }
+}
+
+impl Tally<'_> for Slots {
+    #[inline(always)]
+    fn load(_limit: &Limit, stored: Option<Stored>, _client: Digest, now: Millis) -> Self {
         let mut holdings = SmallVec::new();
         if let Some(Stored { expires, mut state }) = stored {
             while !state.is_empty() {
@@ -38,27 +51,19 @@ impl Slots {
         Self { holdings, now }
     }
 
-    pub fn renew(&mut self, held: u64, holder: u64) {
-        let counted = self.holding(holder).map_or(0, |holding| holding.count);
-        self.add(held.saturating_sub(counted), holder);
-    }
-
-    fn holding(&mut self, holder: u64) -> Option<&mut Holding> {
-        self.holdings.iter_mut().find(|holding| holding.holder == holder)
-    }
-}
-
-impl Tally for Slots {
+    #[inline(always)]
     fn used(&self) -> u64 {
         self.holdings.iter().fold(0, |used, holding| sum(used, holding.count))
     }
 
     /// Nobody knows when a request will end; a second is the least that `Retry-After` can say.
+    #[inline(always)]
     fn falls_to(&self, _target: u64) -> Millis {
         self.now + SECOND
     }
 
     /// Adding renews all of the holder's slots.
+    #[inline(always)]
     fn add(&mut self, amount: u64, holder: u64) -> Mark {
         let lapses = self.now + SLOT_LIFE;
         match self.holding(holder) {
@@ -76,6 +81,7 @@ impl Tally for Slots {
         }
     }
 
+    #[inline(always)]
     fn save(&self, state: &mut Vec<u8>) -> Option<Millis> {
         let held = || self.holdings.iter().filter(|holding| holding.count > 0);
         let expires = held().map(|holding| holding.lapses).max()?;

@@ -141,7 +141,10 @@ impl Host for Envoy {
 
     #[inline]
     fn count_rule(&self, rule: usize, counter: RuleCounter) {
-        self.increment(Counter::NAMES.len() + rule * RuleCounter::NAMES.len() + counter as usize, 1);
+        self.increment(
+            Counter::NAMES.len() + rule * RuleCounter::NAMES.len() + counter as usize,
+            1,
+        );
     }
 
     #[inline]

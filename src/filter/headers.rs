@@ -68,6 +68,7 @@ impl Headers for EnvoyResponse {
 }
 
 /// Policies agree through filter state, which neither the client nor the upstream can set.
+#[inline(never)]
 fn claim_in_chain(name: &str, urgency: u64) -> bool {
     let name = ["tidegate_", name].concat();
     let claimed = abi::property(name.as_bytes())

@@ -1,6 +1,6 @@
 //! A loaded policy on one worker: it carries out what the gate decides.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::hash::{BuildHasher, RandomState};
 use std::rc::Rc;
 use std::time::Duration;
@@ -10,6 +10,7 @@ use proxy_wasm::hostcalls;
 use super::abi;
 use super::envoy::Envoy;
 use super::headers::{EnvoyRequest, EnvoyResponse, ReplyHeaders};
+use crate::aside::aside;
 use crate::digest::Digest;
 use crate::gate::{Gate, Step, VisitId};
 use crate::host::{Counter, Host};
@@ -29,6 +30,15 @@ const CALL_TIMEOUT_MARGIN: Duration = Duration::from_secs(2);
 thread_local! {
     /// The policies that are loaded in this VM.
     static LOADED: RefCell<Vec<Digest>> = const { RefCell::new(Vec::new()) };
+    /// Whether they have more than one name, and so may meet in a filter chain.
+    static SEVERAL_POLICIES: Cell<bool> = const { Cell::new(false) };
+}
+
+fn change_loaded(change: impl FnOnce(&mut Vec<Digest>)) {
+    LOADED.with_borrow_mut(|loaded| {
+        change(loaded);
+        SEVERAL_POLICIES.set(loaded.iter().any(|id| *id != loaded[0]));
+    });
 }
 
 pub struct Worker {
@@ -51,7 +61,7 @@ impl Worker {
         let policy = Rc::new(policy);
         let host = Envoy::new(&policy);
         let random = [0u8, 1, 2].map(|index| RandomState::new().hash_one(index));
-        LOADED.with_borrow_mut(|loaded| loaded.push(policy.id));
+        change_loaded(|loaded| loaded.push(policy.id));
         _ = hostcalls::set_tick_period(Duration::from_millis(1));
         Self {
             gate: Gate::new(policy.clone(), host.clone(), redis_password, random),
@@ -69,7 +79,7 @@ impl Worker {
     }
 
     /// `None` if no rule applies.
-    #[inline]
+    #[inline(always)]
     pub fn on_request(&mut self, stream: u32) -> Option<(VisitId, Step)> {
         self.policy.plan(&EnvoyRequest::default(), &mut self.plan);
         if self.plan.untrusted_address {
@@ -87,24 +97,21 @@ impl Worker {
         Some((visit, step))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn on_response(&mut self, visit: VisitId) {
-        let mut response = EnvoyResponse { among_others: self.is_among_others() };
+        let mut response = EnvoyResponse { among_others: SEVERAL_POLICIES.get() };
         if !self.gate.on_response(visit, &response) {
             return;
         }
         let decision = self.gate.decision(visit);
         self.responder.quota_headers(&decision.enforced, || self.gate.now(), &mut response);
-        let shadows = decision.shadows.iter().filter(|tab| tab.standing == Standing::Rejected);
-        self.name_in_access_log(
-            "tidegate_would_reject",
-            shadows.filter_map(Tab::rejecting_rule).min(),
-        );
-        self.name_in_access_log("tidegate_delayed", self.gate.delayed_by(visit));
+        if !decision.shadows.is_empty() || self.gate.delayed_by(visit).is_some() {
+            aside(|| self.tell_access_log(visit));
+        }
         self.follow_wake();
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn on_end(&mut self, visit: VisitId) {
         self.gate.on_end(visit);
         self.follow_wake();
@@ -169,31 +176,36 @@ impl Worker {
         }
     }
 
+    #[inline(never)]
     fn reject(&mut self, visit: VisitId, now: Now) {
         let mut rng = self.gate.rng.fork();
         self.reply_headers.clear();
-        self.reply_headers.among_others = self.is_among_others();
+        self.reply_headers.among_others = SEVERAL_POLICIES.get();
         let tab = &self.gate.decision(visit).enforced;
         self.responder.reject(tab, now, &mut rng, &mut self.reply_headers, &mut self.reply);
         abi::send_reply(&self.reply, self.reply_headers.encode());
     }
 
-    #[inline]
-    fn is_among_others(&self) -> bool {
-        LOADED.with_borrow(|loaded| loaded.iter().any(|id| *id != self.policy.id))
-    }
-
-    #[inline]
-    fn name_in_access_log(&self, filter_state: &str, rule: Option<usize>) {
-        if let Some(rule) = rule {
-            abi::set_property(filter_state, self.policy.rules[rule].name.as_bytes());
+    fn tell_access_log(&self, visit: VisitId) {
+        let shadows = self.gate.decision(visit).shadows.iter();
+        let rejecting = shadows
+            .filter(|tab| tab.standing == Standing::Rejected)
+            .filter_map(Tab::rejecting_rule);
+        let notes = [
+            ("tidegate_would_reject", rejecting.min()),
+            ("tidegate_delayed", self.gate.delayed_by(visit)),
+        ];
+        for (filter_state, rule) in notes {
+            if let Some(rule) = rule {
+                abi::set_property(filter_state, self.policy.rules[rule].name.as_bytes());
+            }
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn follow_wake(&mut self) {
-        if self.gate.take_wake_moved() && self.gate.next_wake() < self.next_tick {
-            self.set_tick();
+        if self.gate.take_wake_moved() {
+            aside(|| (self.gate.next_wake() < self.next_tick).then(|| self.set_tick()));
         }
     }
 
@@ -206,7 +218,7 @@ impl Worker {
         ));
     }
 
-    #[cold]
+    #[inline(never)]
     fn report_untrusted_address(&mut self) {
         self.host.count(Counter::UntrustedAddress, 1);
         if std::mem::replace(&mut self.has_warned_of_address, true) {
@@ -227,7 +239,7 @@ impl Worker {
 
 impl Drop for Worker {
     fn drop(&mut self) {
-        LOADED.with_borrow_mut(|loaded| {
+        change_loaded(|loaded| {
             if let Some(index) = loaded.iter().position(|id| *id == self.policy.id) {
                 loaded.swap_remove(index);
             }

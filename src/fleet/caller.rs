@@ -17,7 +17,7 @@ use crate::time::{MICROS_PER_MILLI, Micros, SECOND};
 
 /// A call needs a few turns of its worker's event loop. Until it has had this many, the delay may
 /// be the worker's own, as in a flood, and is not held against Redis.
-const POLLS_BEFORE_TIMEOUT: u32 = 6;
+const POLLS_BEFORE_TIMEOUT: u32 = 10;
 
 struct Call {
     /// Empty for a probe.
@@ -122,7 +122,7 @@ impl<H: Host> Caller<H> {
         if !has_turn {
             return None;
         }
-        let messages = if self.link.is_down() { Vec::new() } else { self.collect(now)? };
+        let messages = if self.link.is_down() { self.drop_asks() } else { self.collect(now)? };
         let pipeline = match messages.as_slice() {
             [] => self.pipeline([&self.probe].into_iter()),
             messages => self.pipeline(messages.iter().map(|message| &message.encoded)),
@@ -130,6 +130,20 @@ impl<H: Host> Caller<H> {
         self.call = Some(Call { messages, started: now, polls: 0, last_poll: now });
         self.host.count(Counter::RedisCalls, 1);
         Some(pipeline)
+    }
+
+    /// Before a probe: requests that are still queued have had `on_error`, and must not be charged
+    /// when Redis is back. Returns the probe's batch, which is empty.
+    fn drop_asks(&mut self) -> Vec<Message> {
+        let queue = self.queue();
+        let queued: Vec<_> = std::iter::from_fn(|| self.host.dequeue(queue)).collect();
+        for message in queued.iter().filter_map(|bytes| Message::from_bytes(bytes)) {
+            match message.deadline {
+                Micros::MAX => self.post(&message),
+                _ => self.tell(&message, Fate::NeverSent),
+            }
+        }
+        Vec::new()
     }
 
     /// The next batch, or `None`, with the turn given back, if nothing is left to send.

@@ -3,8 +3,8 @@
 //! The copy is what overdraft is checked against, and what `on_error: local` goes on from.
 
 use super::wire::Snapshot;
-use crate::algorithm::Algorithm;
-use crate::limiter::{Counters, Limiter, Line, Mode, Role, strike};
+use crate::algorithm::{Algorithm, Mode};
+use crate::limiter::{Counters, Limiter, Line, Role, strike};
 use crate::store::{Page, SharedData};
 use crate::time::{Millis, Now};
 

@@ -81,7 +81,7 @@ impl<H: Host> Fleet<H> {
     }
 
     /// Once Redis has answered this proxy.
-    #[inline]
+    #[inline(never)]
     pub fn redis_clock(&self) -> Option<Millis> {
         self.caller.link.redis_clock(self.host.steady_clock())
     }
@@ -108,7 +108,7 @@ impl<H: Host> Fleet<H> {
                 self.outbox.asks.extend(self.leases.spend(lines, steady));
             }
             admitted
-        } else if self.caller.link.is_down() {
+        } else if self.is_down() {
             return self.fall_back(limiter, tab, now);
         } else if !limiter.peek(own, now) {
             limiter.record_rejection(own, now);
@@ -134,6 +134,14 @@ impl<H: Host> Fleet<H> {
         };
         self.host.count(Counter::RedisLocalDecisions, 1);
         limiter.conclude(tab, admitted);
+    }
+
+    /// Another worker's probe may have closed the breaker since this one last looked.
+    fn is_down(&mut self) -> bool {
+        if self.caller.link.is_down() {
+            self.read_link();
+        }
+        self.caller.link.is_down()
     }
 
     /// Admits a request on the proxy's own copy of the counts, if its overdraft allows.

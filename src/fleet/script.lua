@@ -309,6 +309,19 @@ local function take(groups, admitted)
   end
 end
 
+---A damaged key counts as absent, so that it cannot fail every batch that it is in.
+---@type fun(key: string): State?
+local function load_state(key)
+  local stored = redis.pcall('GET', key)
+  if type(stored) == 'table' and not stored.err:find('WRONGTYPE') then error(stored) end
+  if type(stored) ~= 'string' then return end
+  local ok, at, total, extra, log, holdings = pcall(cmsgpack.unpack, stored)
+  ok = ok and type(at) == 'number' and type(total) == 'number' and type(extra) == 'number'
+    and type(log) == 'string' and #log % RECORD_SIZE == 0 and type(holdings) == 'table' and #holdings % 3 == 0
+  for i = 1, ok and #holdings or 0 do ok = ok and type(holdings[i]) == 'number' end
+  if ok then return { at = at, used = total, extra = extra, log = log, holdings = holdings } end
+end
+
 local keys_read = 0
 
 ---@type fun(numbers: integer[], i: integer): Line
@@ -317,10 +330,7 @@ local function read_line(numbers, i)
   local key = KEYS[keys_read]
   local state = states[key]
   if not state then
-    local at, total, extra, log, holdings = 0, 0, 0, '', nil
-    local stored = call('GET', key)
-    if stored then at, total, extra, log, holdings = cmsgpack.unpack(stored) end
-    state = { at = at, used = total, extra = extra, log = log, holdings = holdings or {} }
+    state = load_state(key) or { at = 0, used = 0, extra = 0, log = '', holdings = {} }
     states[key] = state
   end
   local line = {

@@ -12,9 +12,10 @@ use std::rc::Rc;
 
 use holds::Holds;
 pub use visit::VisitId;
-use visit::{Phase, Recorded, Visits};
+use visit::{Phase, Recorded, Visit, Visits};
 
 use crate::algorithm::Verdict;
+use crate::aside::aside;
 use crate::fleet::{Fleet, Ticket};
 use crate::host::{Counter, Gauge, Host, RuleCounter};
 use crate::limiter::{Decision, Limiter, Role, Standing, Upstream};
@@ -75,7 +76,7 @@ impl<H: Host> Gate<H> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn now(&self) -> Now {
         let wall = self.host.wall_clock();
         Now::new(wall, self.fleet.as_ref().and_then(|fleet| fleet.redis_clock()).unwrap_or(wall))
@@ -93,11 +94,11 @@ impl<H: Host> Gate<H> {
     }
 
     /// Starts a request. `stream` is the caller's name for it. [`Self::on_end`] must follow.
-    #[inline]
+    #[inline(always)]
     pub fn on_request(&mut self, stream: u32, plan: &Plan, now: Now) -> (VisitId, Step) {
         let id = self.visits.open(stream);
         self.limiter.prepare(plan, &mut self.visits[id].decision);
-        let jitter = if self.has_jitter { self.draw_jitter(id) } else { None };
+        let jitter = if self.has_jitter { aside(|| self.draw_jitter(id)) } else { None };
         let step = match jitter {
             Some((span, line)) => self.hold(id, line, span, Phase::Jittering, now),
             None => self.decide(id, now),
@@ -122,7 +123,7 @@ impl<H: Host> Gate<H> {
         draws.max()
     }
 
-    #[inline]
+    #[inline(always)]
     fn decide(&mut self, id: VisitId, now: Now) -> Step {
         if self.take(Ticket { visit: id, tab: 0 }, now) {
             return self.after_decision(id, now);
@@ -132,14 +133,20 @@ impl<H: Host> Gate<H> {
     }
 
     /// Returns false if the tab has to wait for Redis.
-    #[inline]
+    #[inline(always)]
     fn take(&mut self, ticket: Ticket, now: Now) -> bool {
+        if self.fleet.is_some() {
+            return self.take_in_fleet(ticket, now);
+        }
+        self.limiter.take(self.visits[ticket.visit].tab(ticket.tab), now);
+        true
+    }
+
+    #[inline(never)]
+    fn take_in_fleet(&mut self, ticket: Ticket, now: Now) -> bool {
+        let Some(fleet) = &mut self.fleet else { return true };
         let visit = &mut self.visits[ticket.visit];
         let tab = visit.tab(ticket.tab);
-        let Some(fleet) = &mut self.fleet else {
-            self.limiter.take(tab, now);
-            return true;
-        };
         fleet.take(&mut self.limiter, tab, ticket, now);
         let decided = tab.standing != Standing::Undecided;
         visit.asks += u32::from(!decided);
@@ -147,7 +154,7 @@ impl<H: Host> Gate<H> {
         decided
     }
 
-    #[inline]
+    #[inline(always)]
     fn after_decision(&mut self, id: VisitId, now: Now) -> Step {
         let tab = &self.visits[id].decision.enforced;
         let step = match tab.hold() {
@@ -156,14 +163,22 @@ impl<H: Host> Gate<H> {
             None => Step::Continue,
         };
         if step != Step::Reject {
-            report::count(&self.host, &self.visits[id].decision.enforced, RuleCounter::Rejected);
-            for tab in 1..=self.visits[id].decision.shadows.len() {
-                if self.take(Ticket { visit: id, tab }, now) {
-                    report::count(&self.host, self.visits[id].tab(tab), RuleCounter::WouldReject);
-                }
+            let decision = &self.visits[id].decision;
+            report::count_allowed(&self.host, &decision.enforced);
+            if !decision.shadows.is_empty() {
+                self.take_shadows(id, now);
             }
         }
         step
+    }
+
+    #[inline(never)]
+    fn take_shadows(&mut self, id: VisitId, now: Now) {
+        for tab in 1..=self.visits[id].decision.shadows.len() {
+            if self.take(Ticket { visit: id, tab }, now) {
+                report::count(&self.host, self.visits[id].tab(tab), RuleCounter::WouldReject);
+            }
+        }
     }
 
     fn reject(&mut self, id: VisitId) -> Step {
@@ -172,7 +187,7 @@ impl<H: Host> Gate<H> {
     }
 
     /// Holds a request on account of one of its lines, or rejects it if too many are held.
-    #[cold]
+    #[inline(never)]
     fn hold(&mut self, id: VisitId, line: usize, span: Micros, phase: Phase, now: Now) -> Step {
         let visit = &mut self.visits[id];
         let tab = &mut visit.decision.enforced;
@@ -191,13 +206,23 @@ impl<H: Host> Gate<H> {
     }
 
     /// Returns whether this is the response to an admitted request, and not to one that is paused.
-    #[inline]
+    #[inline(always)]
     pub fn on_response(&mut self, id: VisitId, upstream: &impl Upstream) -> bool {
         if self.visits[id].phase != Phase::Open {
             // Envoy has answered by itself, as after a timeout, and a second reply would crash it.
             self.abandon(id);
             return false;
         }
+        let decision = &self.visits[id].decision;
+        let is_admitted = decision.enforced.standing == Standing::Admitted;
+        if decision.enforced.awaits_response || !decision.shadows.is_empty() {
+            self.settle(id, upstream);
+        }
+        is_admitted
+    }
+
+    #[inline(never)]
+    fn settle(&mut self, id: VisitId, upstream: &impl Upstream) {
         if self.visits[id].decision.tabs_mut().any(|tab| tab.awaits_response) {
             let now = self.now();
             let visit = &mut self.visits[id];
@@ -207,18 +232,21 @@ impl<H: Host> Gate<H> {
             }
             self.nudge_fleet();
         }
-        self.visits[id].decision.enforced.standing == Standing::Admitted
     }
 
     /// The stream has ended, in whatever way. `id` means nothing after this.
-    #[inline]
+    #[inline(always)]
     pub fn on_end(&mut self, id: VisitId) {
+        let Visit { phase, decision, .. } = &self.visits[id];
+        if *phase == Phase::Open && !decision.enforced.holds_slots && decision.shadows.is_empty() {
+            return self.visits.close(id);
+        }
         self.abandon(id);
         self.visits[id].ended = true;
         self.tidy(id);
     }
 
-    #[inline]
+    #[inline(never)]
     fn abandon(&mut self, id: VisitId) {
         let visit = &mut self.visits[id];
         if let Some(hold) = visit.hold.take() {
@@ -230,7 +258,7 @@ impl<H: Host> Gate<H> {
     }
 
     /// Frees what an ended request holds, as far as Redis has answered for it.
-    #[inline]
+    #[inline(never)]
     fn tidy(&mut self, id: VisitId) {
         if self.visits[id]
             .decision
@@ -246,7 +274,7 @@ impl<H: Host> Gate<H> {
         }
     }
 
-    #[inline]
+    #[inline(never)]
     fn nudge_fleet(&mut self) {
         if let Some(fleet) = &mut self.fleet {
             self.wake_moved |= fleet.nudge(&mut self.limiter, &mut self.mailbox);

@@ -3,13 +3,16 @@
 use crate::host::{Host, RuleCounter};
 use crate::limiter::{Standing, Tab};
 
+#[inline(always)]
+pub fn count_allowed(host: &impl Host, tab: &Tab) {
+    tab.rules.iter().for_each(|&rule| host.count_rule(rule, RuleCounter::Allowed));
+}
+
 /// `rejected` is the counter for the rules that had no room.
-#[inline]
+#[inline(never)]
 pub fn count(host: &impl Host, tab: &Tab, rejected: RuleCounter) {
     match (tab.standing, &tab.bad_request) {
-        (Standing::Admitted, _) => {
-            tab.rules.iter().for_each(|&rule| host.count_rule(rule, RuleCounter::Allowed))
-        }
+        (Standing::Admitted, _) => count_allowed(host, tab),
         (Standing::Rejected, Some(bad_request)) => host.count_rule(bad_request.rule, rejected),
         (Standing::Rejected, None) => {
             for lines in tab.lines.chunk_by(|a, b| a.rule == b.rule) {

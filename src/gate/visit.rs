@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use super::Step;
 use super::holds::Hold;
+use crate::aside::aside;
 use crate::limiter::{Decision, Tab, Upstream};
 
 pub type VisitId = usize;
@@ -53,19 +54,22 @@ pub struct Visits {
 }
 
 impl Visits {
-    #[inline]
+    #[inline(always)]
     pub fn open(&mut self, stream: u32) -> VisitId {
         let id = self.free.pop().unwrap_or_else(|| {
-            self.all.push(Visit::default());
+            aside(|| self.all.push(Visit::default()));
             self.all.len() - 1
         });
         let visit = &mut self.all[id];
         (visit.stream, visit.phase, visit.ended) = (stream, Phase::Open, false);
-        (visit.delayed_by, visit.response) = (None, None);
+        visit.delayed_by = None;
+        if visit.response.is_some() {
+            aside(|| visit.response = None);
+        }
         id
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn close(&mut self, id: VisitId) {
         self.free.push(id);
     }

@@ -1,5 +1,6 @@
 //! Bans, made of ordinary counters: a log of strikes, and a window of one that the last strike opens.
 
+use super::counters::meter;
 use super::{Counters, Line, Role};
 use crate::algorithm::{Algorithm, Align, Limit, MAX_AMOUNT, Quota, Verdict, Window};
 use crate::policy::Rule;
@@ -61,15 +62,10 @@ pub fn strike(counters: &mut Counters, page: &mut Page, lines: &mut [Line], now:
         return;
     }
     let unsettled = with_role(Role::Unsettled).map_or(0, |line| counters.used(page, line, time));
-    let mut deserved = false;
-    for line in lines.iter().filter(|line| line.role == Role::Limit) {
-        counters.with_meter(page, line, time, |meter| {
-            deserved |= meter
-                .verdict_with_slack(line.amount, if line.is_slot() { 0 } else { unsettled })
-                .rejects();
-            false
-        });
-    }
+    let deserved = lines.iter().filter(|line| line.role == Role::Limit).any(|line| {
+        let slack = if line.is_slot() { 0 } else { unsettled };
+        meter(page, line, time).1.verdict_with_slack(line.amount, slack).rejects()
+    });
     if deserved && counters.add(page, strikes, 1, time).remaining == 0 {
         if let Some(entry) = page.find(strikes.tag()) {
             page.remove(entry);

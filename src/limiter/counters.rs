@@ -1,16 +1,10 @@
 //! Applying lines to a page.
 
 use super::{Line, Role, ban};
-use crate::algorithm::{Meter, Quota, Stored, Verdict};
-use crate::store::{Page, Rank};
+use crate::algorithm::{Attempt, Meter, Mode, Quota, Stored};
+use crate::aside::aside;
+use crate::store::{Entry, Page, Rank};
 use crate::time::{Millis, Now};
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Mode {
-    IfThereIsRoom,
-    /// Redis has admitted the request, whatever this page says.
-    Regardless,
-}
 
 #[derive(Clone, Copy, Debug)]
 pub enum Change {
@@ -27,49 +21,8 @@ pub struct Counters {
 }
 
 impl Counters {
-    /// Runs `act` on a line's counter, and saves the counter if it returns true.
-    #[inline]
-    pub fn with_meter(
-        &mut self,
-        page: &mut Page,
-        line: &Line,
-        now: Millis,
-        act: impl FnOnce(&mut Meter) -> bool,
-    ) {
-        let entry = page.find(line.tag());
-        let mut meter =
-            Meter::load(&line.limit, entry.map(|entry| page.stored(entry)), line.client, now);
-        if !act(&mut meter) {
-            return;
-        }
-        let rank = match line.role {
-            _ if line.shadow => Rank::SHADOW,
-            Role::Ban => Rank::LAST_TO_GO,
-            _ if line.is_slot() => Rank::LAST_TO_GO,
-            _ => Rank::share(meter.used(), line.limit.capacity()),
-        };
-        let expires = meter.save(&mut self.state);
-        drop(meter);
-        match (expires, entry) {
-            (Some(expires), _) => page.put(
-                entry,
-                line.tag(),
-                Stored { expires, state: &self.state },
-                line.clock,
-                rank,
-            ),
-            (None, Some(entry)) => page.remove(entry),
-            (None, None) => {}
-        }
-    }
-
-    pub fn used(&mut self, page: &mut Page, line: &Line, now: Millis) -> u64 {
-        let mut used = 0;
-        self.with_meter(page, line, now, |meter| {
-            used = meter.used();
-            false
-        });
-        used
+    pub fn used(&self, page: &mut Page, line: &Line, now: Millis) -> u64 {
+        meter(page, line, now).1.used()
     }
 
     pub fn add(&mut self, page: &mut Page, line: &Line, amount: u64, now: Millis) -> Quota {
@@ -82,48 +35,86 @@ impl Counters {
 
     /// Charges one client's lines to its page and fills in their verdicts. If it returns false,
     /// some line has no room, and the page must be thrown away.
-    #[inline]
+    #[inline(never)]
     pub fn charge(&mut self, page: &mut Page, lines: &mut [Line], now: Now, mode: Mode) -> bool {
         let mut fits = true;
-        for line in lines.iter_mut().filter(|line| line.role != Role::Strikes) {
-            let (mut verdict, mut mark, mut quota) = (Verdict::Pass, line.mark, line.quota);
-            self.with_meter(page, line, now.on(line.clock), |meter| {
-                verdict = meter.verdict(line.amount);
-                if verdict.rejects() && (mode == Mode::Regardless || line.role == Role::Unsettled) {
-                    verdict = if line.limit.max_delay > 0 {
-                        Verdict::Hold(line.limit.max_delay)
-                    } else {
-                        Verdict::Pass
-                    };
-                }
-                let charged = line.is_charged() && !verdict.rejects();
-                if charged {
-                    mark = meter.add(line.amount, mark);
-                }
-                quota = meter.quota();
-                charged
-            });
-            (line.verdict, line.mark, line.quota) = (verdict, mark, quota);
-            fits &= !verdict.rejects();
+        for line in lines.iter_mut() {
+            let mode = match line.role {
+                Role::Strikes => continue,
+                Role::Ban if mode == Mode::Regardless => continue,
+                Role::Ban => Mode::CheckOnly,
+                Role::Unsettled => Mode::Regardless,
+                Role::Limit | Role::Overdraft => mode,
+            };
+            let entry = page.find(line.tag());
+            let attempt = Attempt {
+                limit: &line.limit,
+                stored: entry.map(|entry| page.stored(entry)),
+                client: line.client,
+                now: now.on(line.clock),
+                amount: line.amount,
+                holder: line.mark,
+                mode,
+            };
+            let outcome = attempt.run(&mut self.state);
+            (line.verdict, line.quota) = (outcome.verdict, outcome.quota);
+            fits &= !outcome.verdict.rejects();
+            if let Some((mark, expires)) = outcome.added {
+                line.mark = mark;
+                self.store(page, entry, line, line.quota, expires);
+            }
         }
         if !fits {
-            ban::extend_waits(lines, now);
+            aside(|| ban::extend_waits(lines, now));
         }
         fits
     }
 
     /// Changes a counter whether or not it has room, and returns its quota after that.
+    #[inline(never)]
     pub fn change(&mut self, page: &mut Page, line: &Line, change: Change, now: Millis) -> Quota {
-        let mut quota = line.quota;
-        self.with_meter(page, line, now, |meter| {
-            match change {
-                Change::Add(amount) => _ = meter.add(amount, line.mark),
-                Change::GiveBack(amount) => meter.give_back(amount, line.mark),
-                Change::Renew(held) => meter.renew(held, line.mark),
-            }
-            quota = meter.quota();
-            true
-        });
+        let (entry, mut meter) = meter(page, line, now);
+        match change {
+            Change::Add(amount) => _ = meter.add(amount, line.mark),
+            Change::GiveBack(amount) => meter.give_back(amount, line.mark),
+            Change::Renew(held) => meter.renew(held, line.mark),
+        }
+        let (quota, expires) = (meter.quota(), meter.save(&mut self.state));
+        drop(meter);
+        self.store(page, entry, line, quota, expires);
         quota
     }
+
+    /// Puts the state that has just been saved in place of `entry`.
+    #[inline(always)]
+    fn store(
+        &self,
+        page: &mut Page,
+        entry: Option<Entry>,
+        line: &Line,
+        quota: Quota,
+        expires: Option<Millis>,
+    ) {
+        let Some(expires) = expires else {
+            return entry.into_iter().for_each(|entry| page.remove(entry));
+        };
+        let rank = match line.role {
+            _ if line.shadow => Rank::SHADOW,
+            Role::Ban => Rank::LAST_TO_GO,
+            _ if line.is_slot() => Rank::LAST_TO_GO,
+            _ => Rank::share(line.limit.capacity() - quota.remaining, line.limit.capacity()),
+        };
+        page.put(entry, line.tag(), Stored { expires, state: &self.state }, line.clock, rank);
+    }
+}
+
+/// A line's counter as the page has it.
+#[inline(never)]
+pub(super) fn meter<'a>(
+    page: &'a mut Page,
+    line: &'a Line,
+    now: Millis,
+) -> (Option<Entry>, Meter<'a>) {
+    let entry = page.find(line.tag());
+    (entry, Meter::load(&line.limit, entry.map(|entry| page.stored(entry)), line.client, now))
 }

@@ -11,10 +11,11 @@ mod take;
 use std::rc::Rc;
 
 pub use ban::strike;
-pub use counters::{Change, Counters, Mode};
+pub use counters::{Change, Counters};
 pub use settle::{Adjustment, Upstream};
 pub use tab::{Decision, Line, Role, Standing, Tab, same_counters};
 
+use crate::aside::aside;
 use crate::policy::{Charge, Plan, Policy};
 use crate::store::{Page, SharedData, Table};
 use crate::time::Now;
@@ -63,16 +64,24 @@ impl<S: SharedData> Limiter<S> {
     }
 
     /// Lays out the tabs of a request, none of them taken yet.
-    #[inline]
+    #[inline(always)]
     pub fn prepare(&self, plan: &Plan, decision: &mut Decision) {
         decision.enforced.clear();
-        decision.shadows.clear();
-        if let [charge] = plan.charges.as_slice() {
-            let tab = self.tab_of(charge.rule, decision);
-            self.add_lines(charge, tab);
-        } else {
-            self.add_in_order(&plan.charges, decision);
+        if !decision.shadows.is_empty() {
+            aside(|| decision.shadows.clear());
         }
+        match plan.charges.as_slice() {
+            [charge] if plan.bad_requests.is_empty() && !self.policy.rules[charge.rule].shadow => {
+                decision.enforced.rules.push(charge.rule);
+                self.add_lines(charge, &mut decision.enforced);
+            }
+            _ => self.prepare_any(plan, decision),
+        }
+    }
+
+    #[inline(never)]
+    fn prepare_any(&self, plan: &Plan, decision: &mut Decision) {
+        self.add_in_order(&plan.charges, decision);
         for bad_request in &plan.bad_requests {
             let tab = self.tab_of(bad_request.rule, decision);
             tab.standing = Standing::Rejected;
@@ -117,28 +126,23 @@ impl<S: SharedData> Limiter<S> {
         tab
     }
 
-    #[inline]
+    #[inline(always)]
     fn add_lines(&self, charge: &Charge, tab: &mut Tab) {
         let rule = &self.policy.rules[charge.rule];
-        let first = tab.lines.len();
         for limit in charge.limits.iter() {
-            tab.lines.push(Line::new(
-                charge,
-                rule,
-                Role::Limit,
-                limit,
-                limit.amount(charge.cost),
-                self.holder,
-            ));
+            let amount = limit.amount(charge.cost);
+            tab.push(Line::new(charge, rule, Role::Limit, limit, amount, self.holder));
         }
-        if let Some(ban) = self.bans[charge.rule].as_ref().filter(|_| !charge.shared_by_fallback) {
-            let lines = ban.parts(charge.cost);
-            tab.lines.extend(lines.map(|(role, limit, amount)| {
-                Line::new(charge, rule, role, limit, amount, self.holder)
-            }));
+        if rule.ban.is_some() && !charge.shared_by_fallback {
+            aside(|| {
+                for (role, limit, amount) in
+                    self.bans[charge.rule].iter().flat_map(|ban| ban.parts(charge.cost))
+                {
+                    tab.push(Line::new(charge, rule, role, limit, amount, self.holder));
+                }
+            });
         }
         tab.awaits_response |= rule.count.is_some() || charge.cost_header.is_some();
-        tab.holds_slots |= tab.lines[first..].iter().any(Line::is_slot);
     }
 
     /// Housekeeping, for about once a second.

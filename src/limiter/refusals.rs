@@ -57,8 +57,13 @@ impl Refusals {
     }
 
     /// Fills in one client's lines from its last rejection, if that still stands.
-    #[inline]
+    #[inline(always)]
     pub fn recall(&self, lines: &mut [Line], now: Now) -> bool {
+        !self.0.is_empty() && self.look_up(lines, now)
+    }
+
+    #[inline(never)]
+    fn look_up(&self, lines: &mut [Line], now: Now) -> bool {
         let Some(refusal) = lines.first().and_then(|line| self.0.get(&line.client)) else {
             return false;
         };

@@ -47,6 +47,7 @@ impl Line {
 
 impl<S: SharedData> Limiter<S> {
     /// Gives back what the response's status does not count, and corrects costs from its headers.
+    #[inline(never)]
     pub fn settle(&mut self, tab: &mut Tab, upstream: &impl Upstream, now: Now) {
         if tab.standing != Standing::Admitted || !std::mem::take(&mut tab.awaits_response) {
             return;
@@ -69,6 +70,7 @@ impl<S: SharedData> Limiter<S> {
     }
 
     /// Frees the slots of a request that has ended, however it ended.
+    #[inline(never)]
     pub fn finish(&mut self, tab: &mut Tab, now: Now) {
         if tab.standing == Standing::Admitted && std::mem::take(&mut tab.holds_slots) {
             tab.lines
@@ -79,6 +81,7 @@ impl<S: SharedData> Limiter<S> {
     }
 
     /// Rejects a request that had room, so that it uses up nothing.
+    #[inline(never)]
     pub fn revoke(&mut self, tab: &mut Tab, now: Now) {
         if tab.standing == Standing::Admitted {
             self.finish(tab, now);
@@ -97,6 +100,7 @@ impl<S: SharedData> Limiter<S> {
         }
     }
 
+    #[inline(never)]
     pub fn adjust(&mut self, line: &mut Line, change: Change, now: Now) {
         if let Change::GiveBack(0) = change {
             return;

@@ -46,13 +46,19 @@ pub enum Standing {
 }
 
 impl Tab {
-    #[inline]
+    #[inline(always)]
     pub fn clear(&mut self) {
         self.lines.clear();
         self.rules.clear();
         self.standing = Standing::Undecided;
         self.bad_request = None;
         (self.awaits_response, self.holds_slots) = (false, false);
+    }
+
+    #[inline(always)]
+    pub(super) fn push(&mut self, line: Line) {
+        self.holds_slots |= line.is_slot();
+        self.lines.push(line);
     }
 
     /// The line that says most about this request.
@@ -75,7 +81,7 @@ impl Tab {
     }
 
     /// How long an admitted request must be held, and the index of the line that says so.
-    #[inline]
+    #[inline(always)]
     pub fn hold(&self) -> Option<(Millis, usize)> {
         let holds = self.lines.iter().enumerate().filter_map(|(index, line)| match line.verdict {
             Verdict::Hold(span) => Some((span, index)),
@@ -128,7 +134,7 @@ pub struct Line {
 }
 
 impl Line {
-    #[inline]
+    #[inline(always)]
     pub(super) fn new(
         charge: &Charge,
         rule: &Rule,

@@ -1,7 +1,8 @@
 //! All or nothing: check every client's page, then commit each, and give back if one has filled up.
 
-use super::{Change, Limiter, Line, Mode, Role, Standing, Tab, same_counters, strike};
-use crate::algorithm::Verdict;
+use super::{Change, Limiter, Line, Role, Standing, Tab, same_counters, strike};
+use crate::algorithm::{Mode, Verdict};
+use crate::aside::aside;
 use crate::store::{Entry, Page, Rank, SharedData};
 use crate::time::{Millis, Now};
 
@@ -9,7 +10,6 @@ use crate::time::{Millis, Now};
 /// count that another worker was about to give back.
 const REPEAT_REFUSAL_FOR: Millis = 100;
 
-/// How far [`Limiter::check`] got.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Check {
     Fits,
@@ -20,7 +20,7 @@ enum Check {
 
 impl<S: SharedData> Limiter<S> {
     /// Decides a tab from the table alone.
-    #[inline]
+    #[inline(always)]
     pub fn take(&mut self, tab: &mut Tab, now: Now) {
         if tab.standing == Standing::Undecided {
             let admitted = self.take_lines(&mut tab.lines, now);
@@ -28,7 +28,7 @@ impl<S: SharedData> Limiter<S> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn conclude(&mut self, tab: &mut Tab, admitted: bool) {
         tab.standing = if admitted { Standing::Admitted } else { Standing::Rejected };
         if !admitted {
@@ -38,36 +38,34 @@ impl<S: SharedData> Limiter<S> {
                     (line.quota.remaining + line.amount).min(line.limit.capacity());
             }
         } else if tab.holds_slots {
-            tab.lines
-                .iter()
-                .filter(|line| line.is_slot())
-                .for_each(|line| self.in_flight.enter(line));
+            let slots = tab.lines.iter().filter(|line| line.is_slot());
+            aside(|| slots.for_each(|line| self.in_flight.enter(line)));
         }
     }
 
     /// Charges the lines, or records their rejection.
-    #[inline]
+    #[inline(always)]
     pub fn take_lines(&mut self, lines: &mut [Line], now: Now) -> bool {
-        let check = self.check(lines, now);
-        let admitted = check == Check::Fits && self.commit(lines, now);
-        if !admitted && check != Check::RejectedAgain {
+        let check = self.check(lines, now, true);
+        if check == Check::Rejected {
             self.record_rejection(lines, now);
         }
-        admitted
+        check == Check::Fits
     }
 
     /// Charges the lines, or leaves no trace.
     pub fn try_lines(&mut self, lines: &mut [Line], now: Now) -> bool {
-        self.peek(lines, now) && self.commit(lines, now)
+        self.check(lines, now, true) == Check::Fits
     }
 
     /// Fills in the lines as if they were charged, and says whether they would fit.
     pub fn peek(&mut self, lines: &mut [Line], now: Now) -> bool {
-        self.check(lines, now) == Check::Fits
+        self.check(lines, now, false) == Check::Fits
     }
 
-    #[inline]
-    fn check(&mut self, lines: &mut [Line], now: Now) -> Check {
+    /// Charges a copy of each client's page and, if all have room, may write them.
+    #[inline(never)]
+    fn check(&mut self, lines: &mut [Line], now: Now, and_commit: bool) -> Check {
         self.pages.clear();
         let mut check = Check::Fits;
         for group in lines.chunk_by_mut(same_counters) {
@@ -83,16 +81,18 @@ impl<S: SharedData> Limiter<S> {
             }
             self.pages.push(page);
         }
+        if check == Check::Fits && and_commit && !self.commit(lines, now) {
+            return Check::Rejected;
+        }
         check
     }
 
-    /// Writes the pages that `check` has charged.
-    #[inline]
+    #[inline(always)]
     fn commit(&mut self, lines: &mut [Line], now: Now) -> bool {
         let mut committed = 0;
         'groups: for (group, page) in lines.chunk_by_mut(same_counters).zip(&mut self.pages) {
             while !self.table.write(page, now) {
-                *page = self.table.read(group[0].client);
+                aside(|| *page = self.table.read(group[0].client));
                 if !self.counters.charge(page, group, now, Mode::IfThereIsRoom) {
                     break 'groups;
                 }
@@ -106,7 +106,7 @@ impl<S: SharedData> Limiter<S> {
     }
 
     /// Gives back all that the lines were charged.
-    #[cold]
+    #[inline(never)]
     pub fn undo(&mut self, lines: &mut [Line], now: Now) {
         for line in lines.iter().filter(|line| line.is_charged()) {
             self.adjust(&mut line.clone(), Change::GiveBack(line.amount), now);
@@ -114,6 +114,7 @@ impl<S: SharedData> Limiter<S> {
     }
 
     /// Counts strikes, and keeps each client that had no room from being evicted or read again.
+    #[inline(never)]
     pub fn record_rejection(&mut self, lines: &mut [Line], now: Now) {
         for group in lines.chunk_by_mut(same_counters) {
             if !group.iter().any(|line| line.verdict.rejects()) {

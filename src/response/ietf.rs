@@ -12,6 +12,7 @@ const MAX_ITEMS: usize = 16;
 const LARGEST_INTEGER: u64 = 999_999_999_999_999;
 
 impl Responder {
+    #[inline(never)]
     pub(super) fn ietf_headers(
         &self,
         tab: &Tab,

@@ -1,48 +1,52 @@
 //! The `X-RateLimit` headers.
 
-use smallvec::SmallVec;
-
 use super::{Headers, Responder};
+use crate::aside::aside;
 use crate::limiter::{Line, Role, Tab};
 use crate::time::{Now, SECOND};
 
 impl Responder {
     /// Reports the tightest limit for each header suffix. Few settings need `now`, which costs a
     /// call to the host.
-    #[inline]
+    #[inline(always)]
     pub fn quota_headers(&self, tab: &Tab, now: impl Fn() -> Now, headers: &mut impl Headers) {
-        let response = |line: &Line| &self.policy.rules[line.rule].response;
-        let mut tightest = SmallVec::<[&Line; 2]>::new();
-        for line in tab
-            .lines
-            .iter()
-            .filter(|line| line.role == Role::Limit && response(line).x_ratelimit_headers)
-        {
-            match tightest
-                .iter_mut()
-                .find(|other| response(other).header_suffix == response(line).header_suffix)
-            {
-                Some(other) if line.precedence() < other.precedence() => *other = line,
-                Some(_) => {}
-                None => tightest.push(line),
-            }
-        }
-
-        let mut digits = itoa::Buffer::new();
-        for line in &tightest {
+        for (index, line) in tab.lines.iter().enumerate() {
+            let response = &self.policy.rules[line.rule].response;
             let wording = &self.wordings[line.rule];
-            if headers.claim(&wording.limit_header, urgency(line)) {
-                let since = if response(line).reset_as_seconds { now().on(line.clock) } else { 0 };
-                let reset = line.quota.reset.saturating_sub(since).div_ceil(SECOND);
-                headers.set(&wording.limit_header, digits.format(line.limit.limit).as_bytes());
-                headers
-                    .set(&wording.remaining_header, digits.format(line.quota.remaining).as_bytes());
-                headers.set(&wording.reset_header, digits.format(reset).as_bytes());
+            if line.role != Role::Limit
+                || !response.x_ratelimit_headers
+                || tab.lines.len() > 1 && self.is_outdone(tab, index)
+                || !headers.claim(&wording.limit_header, urgency(line))
+            {
+                continue;
+            }
+            let since = if response.reset_as_seconds { aside(|| now().on(line.clock)) } else { 0 };
+            let reset = line.quota.reset.saturating_sub(since).div_ceil(SECOND);
+            let names = [&wording.limit_header, &wording.remaining_header, &wording.reset_header];
+            for (name, number) in
+                names.into_iter().zip([line.limit.limit, line.quota.remaining, reset])
+            {
+                headers.set(name, itoa::Buffer::new().format(number).as_bytes());
             }
         }
         if self.ietf {
             self.ietf_headers(tab, now, headers);
         }
+    }
+
+    /// Whether another line, tighter or as tight and earlier, is reported under the same names.
+    #[inline(never)]
+    fn is_outdone(&self, tab: &Tab, index: usize) -> bool {
+        let line = &tab.lines[index];
+        tab.lines.iter().enumerate().any(|(other_index, other)| {
+            let response = &self.policy.rules[other.rule].response;
+            other.role == Role::Limit
+                && response.x_ratelimit_headers
+                && (other.precedence(), other_index) < (line.precedence(), index)
+                && (other.rule == line.rule
+                    || response.header_suffix
+                        == self.policy.rules[line.rule].response.header_suffix)
+        })
     }
 }
 

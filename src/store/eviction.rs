@@ -29,6 +29,7 @@ const PAGES_PER_SWEEP: u16 = 128;
 
 impl<S: SharedData> Table<S> {
     /// Reclaims a few pages that no request may be touching. Workers take turns.
+    #[inline(never)]
     pub fn sweep(&mut self, now: Now) {
         if self.keep_within_budget(None, now) == 0 {
             return;
@@ -55,7 +56,7 @@ impl<S: SharedData> Table<S> {
 
     /// Makes room if the table has passed 95% of its budget, and returns its size. The rest of the
     /// budget covers what other workers have not reported yet.
-    #[cold]
+    #[inline(never)]
     pub(super) fn keep_within_budget(&mut self, just_written: Option<u16>, now: Now) -> u64 {
         let mut size = self.report_size();
         for _ in 0..MAX_SAMPLES_AT_ONCE {

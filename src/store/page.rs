@@ -24,7 +24,7 @@ impl Rank {
     /// Bans and requests in flight.
     pub const LAST_TO_GO: Self = Self(127);
 
-    #[inline]
+    #[inline(always)]
     pub fn share(used: u64, capacity: u64) -> Self {
         if used >= capacity { Self::USED_UP } else { Self(1 + (used * 125 / capacity) as u8) }
     }
@@ -85,7 +85,7 @@ impl Default for Page {
 }
 
 impl Page {
-    #[inline]
+    #[inline(always)]
     pub(super) fn new(number: u16, bytes: Vec<u8>, version: Version) -> Self {
         let mut page = Self {
             number,
@@ -102,7 +102,7 @@ impl Page {
     }
 
     /// Drops everything from `start` on, if there is anything: it is not a whole entry.
-    #[inline]
+    #[inline(always)]
     fn cut_damage(&mut self, start: usize) {
         if start < self.bytes.len() {
             self.bytes.truncate(start);
@@ -110,7 +110,7 @@ impl Page {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn entry_at(&self, start: usize) -> Option<(u64, Entry)> {
         let head = u128::from_le_bytes(*self.bytes.get(start..)?.first_chunk()?);
         let entry = Entry { start, header: (head >> 64) as u64 };
@@ -123,7 +123,7 @@ impl Page {
             .map(|(_, entry)| entry)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn find(&mut self, tag: u64) -> Option<Entry> {
         let mut start = 1;
         while let Some((found, entry)) = self.entry_at(start) {
@@ -136,14 +136,14 @@ impl Page {
         None
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn stored(&self, entry: Entry) -> Stored<'_> {
         let state = self.bytes.get(entry.start + ENTRY_HEAD..entry.end()).unwrap_or_default();
         Stored { expires: entry.expires(), state }
     }
 
     /// Writes an entry over `old`, or after the others.
-    #[inline]
+    #[inline(always)]
     pub fn put(&mut self, old: Option<Entry>, tag: u64, stored: Stored, clock: Clock, rank: Rank) {
         let state = &stored.state[..stored.state.len().min(MAX_STATE)];
         if self.bytes.is_empty() {
@@ -171,11 +171,13 @@ impl Page {
         self.changed = true;
     }
 
+    #[inline(never)]
     pub fn remove(&mut self, entry: Entry) {
         self.move_tail(entry.end(), entry.start);
         self.changed = true;
     }
 
+    #[inline(never)]
     fn move_tail(&mut self, from: usize, to: usize) {
         let length = self.bytes.len();
         let new_length = length - from + to;

@@ -1,9 +1,5 @@
 //! Reading and writing pages, and keeping count of the bytes that they take.
 
-use std::hash::Hasher;
-
-use siphasher::sip::SipHasher13;
-
 use super::{Key, Page, Rank, SharedData, update_record};
 use crate::digest::Digest;
 use crate::time::{Millis, Now, SECOND};
@@ -40,7 +36,7 @@ pub struct Table<S> {
     /// Growth that the shared size does not include yet.
     unreported: i64,
     report_from: u64,
-    seed: Option<SipHasher13>,
+    seed: Option<[u64; 2]>,
     proposed_seed: [u64; 2],
 }
 
@@ -61,30 +57,27 @@ impl<S: SharedData> Table<S> {
     }
 
     /// The secret that keeps clients from crowding one page. The first worker to ask chooses it.
-    #[cold]
-    fn agree_on_seed(&mut self) -> SipHasher13 {
-        let [first, second] =
-            update_record(&self.shared, &self.key.numbered(SEED_RECORD), |seed| {
-                if *seed == [0, 0] {
-                    *seed = self.proposed_seed;
-                }
-                *seed
-            });
-        *self.seed.insert(SipHasher13::new_with_keys(first, second))
+    #[inline(never)]
+    fn agree_on_seed(&mut self) -> [u64; 2] {
+        let seed = update_record(&self.shared, &self.key.numbered(SEED_RECORD), |seed| {
+            if *seed == [0, 0] {
+                *seed = self.proposed_seed;
+            }
+            *seed
+        });
+        *self.seed.insert(seed)
     }
 
     /// The page that holds all of this client's counters.
-    #[inline]
+    #[inline(always)]
     pub fn read(&mut self, client: Digest) -> Page {
-        let mut hasher = match self.seed {
-            Some(seeded) => seeded,
-            None => self.agree_on_seed(),
-        };
-        hasher.write(&client.high.to_le_bytes());
-        self.read_number(hasher.finish() as u16 % PAGES)
+        let [mask, multiplier] = self.seed.unwrap_or_else(|| self.agree_on_seed());
+        // The digest is already a hash, so a universal multiply-shift is enough to hide its page.
+        let mixed = (client.high ^ mask).wrapping_mul(multiplier | 1);
+        self.read_number((mixed >> (64 - PAGES.ilog2())) as u16)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn read_number(&self, number: u16) -> Page {
         let (bytes, version) = self.shared.get(&self.key.numbered(number));
         Page::new(number, bytes, version)
@@ -92,7 +85,7 @@ impl<S: SharedData> Table<S> {
 
     /// Stores a page's changes, unless another worker has changed it since it was read.
     #[must_use]
-    #[inline]
+    #[inline(always)]
     pub fn write(&mut self, page: &mut Page, now: Now) -> bool {
         if page.bytes.len() > page.size_when_read {
             drop_expired(page, now);
@@ -121,7 +114,7 @@ impl<S: SharedData> Table<S> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn swap(&mut self, page: &Page) -> bool {
         if !page.changed {
             return true;
@@ -156,6 +149,7 @@ impl<S: SharedData> Table<S> {
     }
 }
 
+#[inline(never)]
 pub(super) fn drop_expired(page: &mut Page, now: Now) {
     let a_moment_ago = now.earlier_by(GRACE);
     page.retain(|entry| !entry.has_expired(a_moment_ago));
