@@ -14,6 +14,9 @@ const SAMPLE_BYTES: usize = 2 << 20;
 /// Only ranks that reach into the lowest 1/16 of a sample's bytes are evicted.
 const EVICTABLE_SHARE: usize = 16;
 
+/// At most 1/8 of a sample's entries go at once, which keeps all pages near one size.
+const EVICTED_SHARE: usize = 8;
+
 /// A higher rank is evicted only after this many samples running call for it, as one sample can
 /// miss a few large entries.
 const SAMPLES_TO_RAISE_BAR: u32 = 8;
@@ -50,7 +53,7 @@ impl<S: SharedData> Table<S> {
             let mut page = self.read_number(number % PAGES);
             drop_expired(&mut page, now);
             // A page that has just been written will have its turn again.
-            self.swap(&page);
+            self.swap(&mut page);
         }
     }
 
@@ -116,7 +119,7 @@ impl<S: SharedData> Table<S> {
         self.bar.0
     }
 
-    /// Drops the lowest entries of a sample, until `wanted` bytes are free or half of it is gone.
+    /// Drops the lowest entries of a sample, until `wanted` bytes are free or its share is gone.
     fn evict(&mut self, mut sample: Vec<Page>, wanted: u64) {
         // Within a rank, the entries that have been longest in their page go first.
         let mut candidates = Vec::with_capacity(2 * SAMPLE_ENTRIES);
@@ -133,13 +136,13 @@ impl<S: SharedData> Table<S> {
             below += size;
             below > share
         }) else {
-            return sample.iter().for_each(|page| _ = self.swap(page));
+            return sample.iter_mut().for_each(|page| _ = self.swap(page));
         };
         let highest_rank = self.move_bar(called_for);
 
         let mut last_victim = None;
         let mut freed = 0;
-        for &(rank, position, page_index, size) in &candidates[..candidates.len().div_ceil(2)] {
+        for &(rank, position, page_index, size) in &candidates[..candidates.len().div_ceil(EVICTED_SHARE)] {
             if rank > highest_rank || freed >= wanted {
                 break;
             }

@@ -2,7 +2,7 @@
 //!
 //! An entry is a tag of 8 bytes, a header of 8 bytes and the algorithm's state. From its lowest
 //! bit, the header holds the state's length (14 bits), the rank (7), the clock (1) and the expiry
-//! (42). Both are little-endian.
+//! (42). Both are little-endian. A padded page ends with 4 bytes that give its length without padding.
 
 use std::ops::Range;
 
@@ -11,6 +11,9 @@ use crate::algorithm::Stored;
 use crate::time::{Clock, Millis, Now};
 
 const FORMAT: u8 = 1;
+const PADDED_FORMAT: u8 = 2;
+const TRAILER: usize = 4;
+const LARGEST_UNPADDED: usize = 64;
 const ENTRY_HEAD: usize = 16;
 const MAX_STATE: usize = (1 << 14) - 1;
 
@@ -87,18 +90,24 @@ impl Default for Page {
 impl Page {
     #[inline(always)]
     pub(super) fn new(number: u16, bytes: Vec<u8>, version: Version) -> Self {
-        let mut page = Self {
-            number,
-            version,
-            size_when_read: bytes.len(),
-            bytes,
-            changed: false,
-            damaged: false,
-        };
+        let size_when_read = bytes.len();
+        let mut page = Self { number, version, size_when_read, bytes, changed: false, damaged: false };
         if page.bytes.first().is_some_and(|&format| format != FORMAT) {
-            page.cut_damage(0);
+            page.remove_padding();
         }
         page
+    }
+
+    #[inline(never)]
+    fn remove_padding(&mut self) {
+        let length = self.bytes.last_chunk().map(|trailer| u32::from_le_bytes(*trailer) as usize);
+        match length.filter(|&length| length > 0 && length <= self.bytes.len() - TRAILER) {
+            Some(length) if self.bytes[0] == PADDED_FORMAT => {
+                self.bytes.truncate(length);
+                (self.bytes[0], self.size_when_read) = (FORMAT, length);
+            }
+            _ => self.cut_damage(0),
+        }
     }
 
     /// Drops everything from `start` on, if there is anything: it is not a whole entry.
@@ -207,9 +216,30 @@ impl Page {
         }
     }
 
-    /// What to store: nothing at all for a page with no entries.
-    #[inline]
-    pub(super) fn to_store(&self) -> &[u8] {
-        if self.bytes.len() > 1 { &self.bytes } else { &[] }
+    /// Makes the page ready to store, and returns its size without padding. It is not used again.
+    #[inline(always)]
+    pub(super) fn seal(&mut self, full_size: usize) -> usize {
+        if self.bytes.len() == 1 {
+            self.bytes.clear();
+        }
+        let length = self.bytes.len();
+        if length > LARGEST_UNPADDED && length + TRAILER <= full_size {
+            self.pad(full_size);
+        }
+        length
+    }
+
+    /// All pages grow together, and Envoy's allocator strands megabytes in each size class that
+    /// they pass through. So they pass through few: `full_size`, 5/16 of that, and so on down.
+    #[inline(never)]
+    fn pad(&mut self, full_size: usize) {
+        let length = self.bytes.len();
+        let mut size = full_size;
+        while size * 5 / 16 >= length + TRAILER {
+            size = size * 5 / 16;
+        }
+        self.bytes.resize(size - TRAILER, 0);
+        self.bytes.extend_from_slice(&(length as u32).to_le_bytes());
+        self.bytes[0] = PADDED_FORMAT;
     }
 }

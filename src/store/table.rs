@@ -36,6 +36,8 @@ pub struct Table<S> {
     /// Growth that the shared size does not include yet.
     unreported: i64,
     report_from: u64,
+    /// A page's share of the budget, less what the host adds to a value.
+    full_page: usize,
     seed: Option<[u64; 2]>,
     proposed_seed: [u64; 2],
 }
@@ -51,6 +53,7 @@ impl<S: SharedData> Table<S> {
             events: TableEvents::default(),
             unreported: 0,
             report_from: (max_memory / 2_048).min(4_096),
+            full_page: ((max_memory / u64::from(PAGES)) as usize).saturating_sub(16),
             seed: None,
             proposed_seed: [random[0], random[1] | 1],
         }
@@ -115,16 +118,16 @@ impl<S: SharedData> Table<S> {
     }
 
     #[inline(always)]
-    pub(super) fn swap(&mut self, page: &Page) -> bool {
+    pub(super) fn swap(&mut self, page: &mut Page) -> bool {
         if !page.changed {
             return true;
         }
-        let bytes = page.to_store();
-        if !self.shared.swap(&self.key.numbered(page.number), bytes, page.version) {
+        let size = page.seal(self.full_page);
+        if !self.shared.swap(&self.key.numbered(page.number), &page.bytes, page.version) {
             self.events.cas_retries += 1;
             return false;
         }
-        self.unreported += bytes.len() as i64 - page.size_when_read as i64;
+        self.unreported += size as i64 - page.size_when_read as i64;
         self.events.damaged_pages += u64::from(page.damaged);
         true
     }
