@@ -25,7 +25,7 @@ use crate::time::{MICROS_PER_MILLI, Micros, Now};
 const MAX_STREAMS_AT_ONCE: usize = 48;
 
 /// The gate gives up on a call long before this. Envoy's own timeout only frees the connection.
-const CALL_TIMEOUT_MARGIN: Duration = Duration::from_secs(2);
+const CALL_TIMEOUT_MARGIN: Duration = Duration::from_secs(20);
 
 thread_local! {
     /// The policies that are loaded in this VM.
@@ -129,6 +129,7 @@ impl Worker {
     }
 
     pub fn on_tick(&mut self) {
+        self.gate.on_timer();
         self.on_wake();
         self.set_tick();
     }

@@ -15,16 +15,16 @@ use crate::policy::{Policy, Redis};
 use crate::store::Key;
 use crate::time::{MICROS_PER_MILLI, Micros, SECOND};
 
-/// A call needs a few turns of its worker's event loop. Until it has had this many, the delay may
-/// be the worker's own, as in a flood, and is not held against Redis.
-const POLLS_BEFORE_TIMEOUT: u32 = 10;
+/// A call needs a few turns of its worker's event loop, and in a flood those are slow. So no one
+/// turn counts for more than this share of the patience, and the delay is not held against Redis.
+const FEWEST_TURNS_TO_TIME_OUT: Micros = 6;
 
 struct Call {
     /// Empty for a probe.
     messages: Vec<Message>,
     started: Micros,
-    polls: u32,
-    last_poll: Micros,
+    waited: Micros,
+    last_turn: Micros,
 }
 
 pub struct Caller<H> {
@@ -94,6 +94,19 @@ impl<H: Host> Caller<H> {
         self.call.is_some()
     }
 
+    /// Only a timer proves that the event loop has turned, and looked at its sockets. Wakes from a
+    /// queue can follow each other within one turn.
+    pub fn on_timer(&mut self) {
+        let Some(call) = &mut self.call else { return };
+        let (now, patience) = (self.host.steady_clock(), self.pace.patience);
+        call.waited +=
+            now.saturating_sub(call.last_turn).min(patience.div_ceil(FEWEST_TURNS_TO_TIME_OUT));
+        call.last_turn = now;
+        if call.waited >= patience {
+            self.on_reply(Err(&format!("no answer within {} ms", patience / MICROS_PER_MILLI)));
+        }
+    }
+
     /// Returns the bytes to send if this worker gets the turn.
     pub fn poll(
         &mut self,
@@ -101,17 +114,6 @@ impl<H: Host> Caller<H> {
         has_paused_request: bool,
         now: Micros,
     ) -> Option<Vec<u8>> {
-        if let Some(call) = &mut self.call {
-            // Wakes that come in a burst are one turn of the event loop.
-            if now >= call.last_poll + MICROS_PER_MILLI / 2 {
-                (call.polls, call.last_poll) = (call.polls + 1, now);
-            }
-            if call.polls >= POLLS_BEFORE_TIMEOUT && now >= call.started + self.pace.patience {
-                let cause =
-                    format!("no answer within {} ms", self.pace.patience / MICROS_PER_MILLI);
-                self.on_reply(Err(&cause));
-            }
-        }
         let (pace, is_free) = (self.pace, self.call.is_none());
         let has_turn = self.update_link(|link| {
             if has_posted {
@@ -127,7 +129,7 @@ impl<H: Host> Caller<H> {
             [] => self.pipeline([&self.probe].into_iter()),
             messages => self.pipeline(messages.iter().map(|message| &message.encoded)),
         };
-        self.call = Some(Call { messages, started: now, polls: 0, last_poll: now });
+        self.call = Some(Call { messages, started: now, waited: 0, last_turn: now });
         self.host.count(Counter::RedisCalls, 1);
         Some(pipeline)
     }

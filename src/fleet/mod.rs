@@ -220,6 +220,10 @@ impl<H: Host> Fleet<H> {
         self.caller.update_link(|_| {});
     }
 
+    pub fn on_timer(&mut self) {
+        self.caller.on_timer();
+    }
+
     pub fn on_reply(&mut self, reply: Result<&[u8], &str>) {
         self.caller.on_reply(reply);
     }

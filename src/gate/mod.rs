@@ -281,6 +281,11 @@ impl<H: Host> Gate<H> {
         }
     }
 
+    /// Call it before [`Self::on_wake`] when the wake is from the timer.
+    pub fn on_timer(&mut self) {
+        self.fleet.iter_mut().for_each(|fleet| fleet.on_timer());
+    }
+
     /// Does whatever has come due. Call it when a queue or the time of [`Self::next_wake`] wakes
     /// this worker. What it returns is to be sent to Redis, and answered with [`Self::on_redis_reply`].
     pub fn on_wake(&mut self) -> Option<Vec<u8>> {

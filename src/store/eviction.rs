@@ -57,13 +57,13 @@ impl<S: SharedData> Table<S> {
         }
     }
 
-    /// Makes room if the table has passed 95% of its budget, and returns its size. The rest of the
+    /// Makes room if the table has passed 92% of its budget, and returns its size. The rest of the
     /// budget covers what other workers have not reported yet.
     #[inline(never)]
     pub(super) fn keep_within_budget(&mut self, just_written: Option<u16>, now: Now) -> u64 {
         let mut size = self.report_size();
         for _ in 0..MAX_SAMPLES_AT_ONCE {
-            if size <= self.max_memory / 100 * 95 {
+            if size <= self.max_memory / 100 * 92 {
                 break;
             }
             let (mut sample, whole_table) = self.sample(just_written);
@@ -76,7 +76,7 @@ impl<S: SharedData> Table<S> {
             let before = bytes(&sample);
             sample.iter_mut().for_each(|page| page.retain(|entry| !entry.has_expired(now)));
             let has_enough_expired = before - bytes(&sample) > before / EXPIRED_SHARE;
-            let wanted = if has_enough_expired { 0 } else { size - self.max_memory / 100 * 93 };
+            let wanted = if has_enough_expired { 0 } else { size - self.max_memory / 100 * 91 };
             self.evict(sample, wanted);
             size = self.report_size();
         }
@@ -142,7 +142,9 @@ impl<S: SharedData> Table<S> {
 
         let mut last_victim = None;
         let mut freed = 0;
-        for &(rank, position, page_index, size) in &candidates[..candidates.len().div_ceil(EVICTED_SHARE)] {
+        for &(rank, position, page_index, size) in
+            &candidates[..candidates.len().div_ceil(EVICTED_SHARE)]
+        {
             if rank > highest_rank || freed >= wanted {
                 break;
             }

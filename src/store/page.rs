@@ -91,7 +91,8 @@ impl Page {
     #[inline(always)]
     pub(super) fn new(number: u16, bytes: Vec<u8>, version: Version) -> Self {
         let size_when_read = bytes.len();
-        let mut page = Self { number, version, size_when_read, bytes, changed: false, damaged: false };
+        let mut page =
+            Self { number, version, size_when_read, bytes, changed: false, damaged: false };
         if page.bytes.first().is_some_and(|&format| format != FORMAT) {
             page.remove_padding();
         }

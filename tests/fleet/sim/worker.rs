@@ -81,6 +81,7 @@ impl Worker {
         match event {
             Event::QueueReady => return self.on_wake(exchanges),
             Event::Tick(timer) if timer == self.timer => {
+                self.gate.on_timer();
                 let call = self.on_wake(exchanges);
                 self.set_tick();
                 return call;
