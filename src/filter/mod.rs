@@ -1,6 +1,7 @@
 //! The proxy-wasm filter: Envoy's callbacks, handed to the gate.
 
 mod abi;
+mod allocator;
 mod envoy;
 mod headers;
 mod root;
