@@ -43,8 +43,15 @@ pub(super) struct Key {
 
 /// The outcome when a request is not simply counted under its key.
 pub(super) enum Unkeyed {
-    Skipped,
+    Skipped(#[cfg_attr(not(feature = "cli"), allow(dead_code))] SourceId),
     Bad(SourceId, BadRequestCause),
+}
+
+/// What one source gives to a key.
+pub(super) enum Part<'a> {
+    Value(&'a [u8]),
+    /// For `ip`, and in place of a source that is absent.
+    Address(Address),
 }
 
 /// The positions of a source's distinct values.
@@ -83,13 +90,12 @@ impl Key {
                 },
             };
             match (count, self.on_missing) {
-                (0, OnMissingKey::Skip) => return Err(Unkeyed::Skipped),
+                (0, OnMissingKey::Skip) => return Err(Unkeyed::Skipped(source)),
                 (0, OnMissingKey::Reject) => {
                     return Err(Unkeyed::Bad(source, BadRequestCause::Missing));
                 }
                 (0, OnMissingKey::Shared) => {
-                    let shared = self.parent.child().field(Field::MissingKey as u8, &[]);
-                    charge(shared.finish(), true, reader);
+                    charge(self.keyless_client(), true, reader);
                     return Ok(());
                 }
                 _ if combinations * count > MAX_KEY_VALUES => crowded = crowded.or(Some(source)),
@@ -106,17 +112,33 @@ impl Key {
         Ok(())
     }
 
-    /// `combination` picks a value of each source, as the digits of a number do.
     #[inline]
-    fn client(&self, mut combination: usize, reader: &mut Reader) -> (Digest, bool) {
+    fn client(&self, combination: usize, reader: &mut Reader) -> (Digest, bool) {
+        let settings = &reader.policy.client_ip;
         let mut digest = self.parent.child();
         let mut is_shared = false;
+        self.parts(combination, reader, |_, part| match part {
+            Part::Value(value) => digest = digest.field(Field::Value as u8, value),
+            Part::Address(address) => {
+                is_shared |= !matches!(address, Address::Known(_));
+                digest = with_address(digest, address, settings);
+            }
+        });
+        (digest.finish(), is_shared)
+    }
+
+    /// `combination` picks a value of each source, as the digits of a number do.
+    #[inline]
+    pub fn parts(
+        &self,
+        mut combination: usize,
+        reader: &mut Reader,
+        mut visit: impl FnMut(SourceId, Part),
+    ) {
         for &source in &self.sources {
             let found = reader.find(source);
             if found.is_empty() {
-                let address = reader.address();
-                is_shared |= !matches!(address, Address::Known(_));
-                digest = with_address(digest, address, &reader.policy.client_ip);
+                visit(source, Part::Address(reader.address()));
                 continue;
             }
             let mut position = found.start;
@@ -125,9 +147,13 @@ impl Key {
                 position = choices[combination % choices.len()];
                 combination /= choices.len();
             }
-            digest = digest.field(Field::Value as u8, reader.value(position));
+            visit(source, Part::Value(reader.value(position)));
         }
-        (digest.finish(), is_shared)
+    }
+
+    /// The client of all requests that lack a source, under `on_missing_key: shared`.
+    pub fn keyless_client(&self) -> Digest {
+        self.parent.child().field(Field::MissingKey as u8, &[]).finish()
     }
 }
 

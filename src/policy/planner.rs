@@ -12,6 +12,9 @@ use crate::algorithm::Limit;
 
 /// The part of a rule that says whom it charges, and what.
 pub(super) struct Charging {
+    /// Where the rule stands in the policy as written.
+    #[cfg_attr(not(feature = "cli"), allow(dead_code))]
+    pub position: usize,
     pub unless: MatchList,
     pub key: Key,
     pub terms: Terms,
@@ -63,14 +66,14 @@ impl Policy {
 
 impl Charging {
     #[inline]
-    pub fn charge<'a>(
+    fn charge<'a>(
         &'a self,
         rule: usize,
         reader: &mut Reader<'a>,
         charges: &mut Vec<Charge>,
     ) -> Result<(), Unkeyed> {
         if self.unless.first(reader).is_some() {
-            return Err(Unkeyed::Skipped);
+            return Ok(());
         }
         let terms = self.overrides.first(reader).map_or(&self.terms, |at| &self.override_terms[at]);
         self.key.clients(reader, |client, shared_by_fallback, reader| {

@@ -1,8 +1,14 @@
+//! `tidegate schema`
+
+use std::io::{self, Write};
 use std::process::ExitCode;
+
+use tidegate::policy::inspect;
 
 #[derive(clap::Args)]
 pub struct Args {}
 
-pub fn run(_args: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("this command is not built yet")
+pub fn run(_: Args) -> anyhow::Result<ExitCode> {
+    writeln!(io::stdout(), "{:#}", inspect::schema())?;
+    Ok(ExitCode::SUCCESS)
 }

@@ -38,7 +38,7 @@ pub fn list(node: &Node, role: Role, owner: usize, sources: &mut Sources) -> Vec
 fn one(node: &Node, role: Role, owner: usize, sources: &mut Sources) -> Match {
     let before = node.problem_count();
     let [path, path_prefix, path_regex, method, host, route, ip, values] =
-        node.fields(&grammar::MATCH, 0);
+        node.fields(&grammar::MATCH);
     let mut conditions = Vec::new();
     for (node, is_prefix) in [(path, false), (path_prefix, true)] {
         let Some(node) = node else { continue };
@@ -117,7 +117,7 @@ fn add_conditions(node: &Node, source: SourceId, kind: &SourceKind, out: &mut Ve
         return add(if *kind == SourceKind::Host { Test::Host(set) } else { Test::OneOf(set) });
     }
     let before = node.problem_count();
-    match node.fields(&grammar::CONDITION, 0) {
+    match node.fields(&grammar::CONDITION) {
         [Some(prefix), None, None] => {
             let items = prefix.alternatives();
             add(Test::prefix(

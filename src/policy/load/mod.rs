@@ -8,6 +8,8 @@ mod paths;
 mod redis;
 mod response;
 mod rule;
+#[cfg(feature = "cli")]
+pub mod schema;
 mod sources;
 mod terms;
 mod units;
@@ -24,6 +26,9 @@ use matches::Role;
 use node::{Node, ROOT, name_fault, quoted};
 use rule::{Inherited, Loaded};
 use sources::Sources;
+
+#[cfg(feature = "cli")]
+pub use {terms::algorithm_name, units::span_text};
 
 pub const MAX_POLICY_BYTES: usize = 32 << 20;
 const MAX_RULES: usize = 20_000;
@@ -69,7 +74,7 @@ fn is_protobuf_struct(bytes: &[u8]) -> bool {
 
 fn policy(node: &Node, plugin_name: Option<&str>) -> Policy {
     let [rules, name, exempt, client_ip, jwt_payload, response, mode, max_memory, redis, _schema] =
-        node.fields(&grammar::POLICY, 1);
+        node.fields(&grammar::POLICY);
     if redis.is_some() && name.is_none() {
         node.report("`name` is required with `redis`, since proxies find their shared counters by it; add one");
     }
@@ -132,7 +137,7 @@ fn rules_by_name(node: &Node, inherited: &Inherited, sources: &mut Sources) -> V
     let mut rules = Vec::new();
     let mut positions = BTreeMap::new();
     for (position, item) in items.iter().enumerate() {
-        let loaded = rule::rule(item, inherited, sources);
+        let loaded = rule::rule(item, position, inherited, sources);
         let name = &loaded.rule.name;
         let first = *positions.entry(name.clone()).or_insert(position);
         if first != position && !name.is_empty() {

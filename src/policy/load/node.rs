@@ -9,6 +9,7 @@ use std::fmt::Write;
 
 use rustc_hash::FxHashSet;
 
+use super::grammar::Field;
 use super::json::Json;
 use crate::policy::Problem;
 
@@ -116,32 +117,28 @@ impl<'a> Node<'a> {
         nodes
     }
 
-    /// The fields that `names` lists, in that order. Any other is a problem, and so is the lack of
-    /// one of the first `required`.
-    pub fn fields<const N: usize>(
-        &'a self,
-        names: &[&str; N],
-        required: usize,
-    ) -> [Option<Self>; N] {
+    /// The fields that `known` lists, in that order. Any other is a problem.
+    pub fn fields<const N: usize>(&'a self, known: &[Field; N]) -> [Option<Self>; N] {
         let mut found = [None; N];
-        self.find_fields(names, required, &mut found);
+        self.find_fields(known, &mut found);
         found
     }
 
-    fn find_fields(&'a self, names: &[&str], required: usize, found: &mut [Option<Self>]) {
+    fn find_fields(&'a self, known: &[Field], found: &mut [Option<Self>]) {
         let mut misspelt = Vec::new();
         for (name, node) in self.entries() {
-            match names.iter().position(|known| *known == name) {
+            match known.iter().position(|field| field.name == name) {
                 Some(at) => found[at] = Some(node),
                 None if self.problem_count() > MAX_PROBLEMS => {}
                 None => {
-                    node.report(&format!("unknown field; {}", suggestion(name, names)));
-                    misspelt.extend(nearest(name, names));
+                    let names: Vec<_> = known.iter().map(|field| field.name).collect();
+                    node.report(&format!("unknown field; {}", suggestion(name, &names)));
+                    misspelt.extend(nearest(name, &names));
                 }
             }
         }
-        for (name, node) in names.iter().zip(found).take(required) {
-            if node.is_none() && self.is_object() && !misspelt.contains(name) {
+        for (Field { name, is_required, .. }, node) in known.iter().zip(found) {
+            if *is_required && node.is_none() && self.is_object() && !misspelt.contains(name) {
                 self.report(&format!("`{name}` is required; add it"));
             }
         }

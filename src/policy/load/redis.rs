@@ -11,7 +11,7 @@ const ON_ERROR: [OnError; 3] = [OnError::Local, OnError::Allow, OnError::Reject]
 pub fn redis(node: &Node) -> Option<Redis> {
     let before = node.problem_count();
     let [cluster, username, password_env, database, timeout, max_calls, on_error, overdraft] =
-        node.fields(&grammar::REDIS, 1);
+        node.fields(&grammar::REDIS);
     if let Some(username) =
         username.filter(|_| password_env.is_none() && node.problem_count() == before)
     {

@@ -53,7 +53,7 @@ pub fn apply(node: &Node, response: &mut Response) {
         reset,
         retry_after,
         retry_jitter,
-    ] = node.fields(&grammar::RESPONSE, 0);
+    ] = node.fields(&grammar::RESPONSE);
     if let Some(status) = status.and_then(|node| node.integer(400, 599)) {
         response.status = status as u16;
     }

@@ -37,7 +37,7 @@ pub struct Loaded {
     pub charging: Charging,
 }
 
-pub fn rule(node: &Node, inherited: &Inherited, sources: &mut Sources) -> Loaded {
+pub fn rule(node: &Node, position: usize, inherited: &Inherited, sources: &mut Sources) -> Loaded {
     let [
         name,
         limits,
@@ -53,7 +53,7 @@ pub fn rule(node: &Node, inherited: &Inherited, sources: &mut Sources) -> Loaded
         scope,
         mode,
         reply,
-    ] = node.fields(&grammar::RULE, 2);
+    ] = node.fields(&grammar::RULE);
     let name = name.and_then(|node| node.name()).unwrap_or_default();
 
     let before = node.problem_count();
@@ -111,6 +111,7 @@ pub fn rule(node: &Node, inherited: &Inherited, sources: &mut Sources) -> Loaded
         name,
     };
     let charging = Charging {
+        position,
         unless: MatchList::new(unless.unwrap_or_default(), Purpose::Favour, &sources.list),
         key: Key::new(inherited.policy, &rule.name, key, on_missing, &sources.list),
         terms,
@@ -144,7 +145,7 @@ fn load_overrides(
     let (mut all_matches, mut all_terms) = (Vec::new(), Vec::new());
     for (index, item) in node.items_up_to(MAX_OVERRIDES).iter().enumerate() {
         let before = item.problem_count();
-        let [matching, limits, cost] = item.fields(&grammar::OVERRIDE, 1);
+        let [matching, limits, cost] = item.fields(&grammar::OVERRIDE);
         if limits.or(cost).is_none() && item.problem_count() == before {
             item.report("changes nothing; add `limits` or `cost` (\"limits\": [] is unlimited)");
         }
@@ -191,7 +192,7 @@ fn check_concurrency(field: &Node, all: &mut dyn Iterator<Item = &Terms>) {
 }
 
 fn statuses(node: &Node) -> Option<Vec<RangeInclusive<u16>>> {
-    let [status] = node.fields(&grammar::COUNT, 1);
+    let [status] = node.fields(&grammar::COUNT);
     let status = status?;
     let range = |item: &Node| match item.text()?.trim().to_ascii_lowercase().as_bytes() {
         [class @ b'1'..=b'5', b'x', b'x'] => {
@@ -205,14 +206,14 @@ fn statuses(node: &Node) -> Option<Vec<RangeInclusive<u16>>> {
 }
 
 fn load_ban(node: &Node) -> Option<Ban> {
-    let [after, within, duration] = node.fields(&grammar::BAN, 3);
+    let [after, within, duration] = node.fields(&grammar::BAN);
     let after = after.and_then(|node| node.integer(1, 1_000));
     let [within, duration] = [within, duration].map(|node| node?.duration(1, MAX_WINDOW));
     Some(Ban { after: after?, within: within?, duration: duration? })
 }
 
 fn load_jitter(node: &Node) -> Option<Jitter> {
-    let [fraction, max_delay] = node.fields(&grammar::JITTER, 2);
+    let [fraction, max_delay] = node.fields(&grammar::JITTER);
     let fraction = fraction.and_then(|node| {
         let share = node.as_number().filter(|share| (0.0..=1.0).contains(share));
         share.or_else(|| node.expected("a share from 0 to 1, such as 0.1"))

@@ -10,7 +10,7 @@ use crate::policy::source::{ClientIp, Source, SourceId, SourceKind};
 use crate::request::fields::is_token;
 use crate::request::property::{JWT_METADATA, Numbers};
 
-const PLAIN: [(&str, SourceKind); 7] = [
+pub const PLAIN: [(&str, SourceKind); 7] = [
     ("ip", SourceKind::Ip),
     ("method", SourceKind::Method),
     ("host", SourceKind::Host),
@@ -20,7 +20,7 @@ const PLAIN: [(&str, SourceKind); 7] = [
     ("principal", SourceKind::Principal),
 ];
 
-const NAMED: [&str; 6] = ["header", "query", "cookie", "param", "jwt", "property"];
+pub const NAMED: [&str; 6] = ["header", "query", "cookie", "param", "jwt", "property"];
 
 /// The sources met so far.
 pub struct Sources {
@@ -162,7 +162,7 @@ fn joined(parts: std::str::Split<char>) -> Result<Vec<u8>, String> {
 }
 
 pub fn client_ip(node: &Node) -> ClientIp {
-    let [from, hops, ipv4_prefix, ipv6_prefix] = node.fields(&grammar::CLIENT_IP, 0);
+    let [from, hops, ipv4_prefix, ipv6_prefix] = node.fields(&grammar::CLIENT_IP);
     let default = ClientIp::default();
     let before = node.problem_count();
     let header = from.and_then(|from| match split(&from.text()?) {

@@ -23,6 +23,10 @@ const ALGORITHMS: [Algorithm; 6] = [
 ];
 const ALIGNS: [Align; 3] = [Align::Clock, Align::FirstRequest, Align::Staggered];
 
+pub fn algorithm_name(algorithm: Algorithm) -> &'static str {
+    grammar::ALGORITHMS[ALGORITHMS.iter().position(|&it| it == algorithm).unwrap_or(0)]
+}
+
 pub fn limits(node: &Node, sources: &mut Sources) -> Limits {
     let (mut written, mut sourced) = (Vec::<Limit>::new(), Vec::new());
     for item in &node.items_up_to(MAX_LIMITS) {
@@ -45,7 +49,7 @@ fn limit(node: &Node, sources: &mut Sources) -> Option<(Limit, Option<SourceId>)
     use Algorithm::{Concurrency, FixedWindow, LeakyBucket, TokenBucket};
 
     let before = node.problem_count();
-    let [amount, window, algorithm, align, burst, max_delay] = node.fields(&grammar::LIMIT, 1);
+    let [amount, window, algorithm, align, burst, max_delay] = node.fields(&grammar::LIMIT);
     let is_complete = node.problem_count() == before;
     let amount = amount.and_then(|node| limit_amount(&node, sources));
     let span = window.map_or(Some(Window::None), |node| node.window());
@@ -53,7 +57,8 @@ fn limit(node: &Node, sources: &mut Sources) -> Option<(Limit, Option<SourceId>)
     let capacity = burst.and_then(|node| node.integer(1, MAX_AMOUNT));
     let delay = max_delay.and_then(|node| node.duration(0, MAX_DELAY));
     let chosen = algorithm.map_or(Some(0), |node| node.choice(grammar::ALGORITHMS))?;
-    let (algorithm, name) = (ALGORITHMS[chosen], grammar::ALGORITHMS[chosen]);
+    let algorithm = ALGORITHMS[chosen];
+    let name = algorithm_name(algorithm);
 
     for (field, applies, users) in [
         (window, algorithm != Concurrency, "another algorithm"),
@@ -91,7 +96,7 @@ fn limit_amount(node: &Node, sources: &mut Sources) -> Option<(u64, Option<Sourc
     if !node.is_object() {
         return Some((node.integer(0, MAX_AMOUNT)?, None));
     }
-    let [from, default] = node.fields(&grammar::SOURCED_LIMIT, 2);
+    let [from, default] = node.fields(&grammar::SOURCED_LIMIT);
     let default = default.and_then(|node| node.integer(0, MAX_AMOUNT));
     let from = from?;
     let source = sources.parse(&from.text()?, &from)?;
@@ -105,7 +110,7 @@ pub fn cost(node: &Node, templates: Templates, sources: &mut Sources) -> Option<
     if !node.is_object() {
         return node.integer(0, MAX_AMOUNT).map(Cost::fixed);
     }
-    let [from, default] = node.fields(&grammar::SOURCED_COST, 1);
+    let [from, default] = node.fields(&grammar::SOURCED_COST);
     let default = default.map_or(Some(1), |node| node.integer(0, MAX_AMOUNT));
     let from = from?;
     let text = from.text()?;

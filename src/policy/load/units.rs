@@ -15,9 +15,7 @@ pub const MAX_DELAY: Millis = 3_600 * SECOND;
 impl Node<'_> {
     pub fn window(&self) -> Option<Window> {
         let word = self.json.as_str().unwrap_or_default().to_ascii_lowercase();
-        if word.trim().trim_start_matches('1').trim_start() == "month"
-            && !word.trim().starts_with("11")
-        {
+        if ["month", "1month", "1 month"].contains(&word.trim()) {
             return Some(Window::Month);
         }
         self.duration(1, MAX_WINDOW).map(Window::Span)

@@ -65,11 +65,8 @@ impl Index {
                 candidate.conditions.iter().filter_map(|it| Some((cost(candidate, it)?, it)));
             match costs.min_by_key(|(cost, _)| *cost).map(|(_, condition)| condition) {
                 None => index.unfiled.push(id),
-                Some(Condition::Path(paths)) => {
+                Some(paths @ (Condition::Path(_) | Condition::PathRegex(_))) => {
                     paths.patterns().iter().for_each(|pattern| index.paths.insert(pattern, id));
-                }
-                Some(Condition::PathRegex(regexes)) => {
-                    regexes.iter().for_each(|(_, pattern)| index.paths.insert(pattern, id));
                 }
                 Some(Condition::Address(ranges)) => {
                     nets.extend(ranges.all().map(|(net, _)| (net, id)));
@@ -104,7 +101,9 @@ impl Index {
         }
         if !self.by_address.is_empty() {
             match reader.address() {
-                Address::Known(address) => out.extend(self.ranges.containing(address)),
+                Address::Known(address) => {
+                    out.extend(self.ranges.containing(address).map(|(_, id)| id))
+                }
                 Address::Untrusted if purpose == Purpose::Limit => {
                     out.extend_from_slice(&self.by_address)
                 }
@@ -156,8 +155,9 @@ fn slots(condition: &Condition) -> Vec<u64> {
         })
     };
     match condition {
-        Condition::Path(paths) => paths.patterns().iter().map(|it| of_path(&it.segments)).collect(),
-        Condition::PathRegex(regexes) => regexes.iter().map(|it| of_path(&it.1.segments)).collect(),
+        Condition::Path(_) | Condition::PathRegex(_) => {
+            condition.patterns().iter().map(|it| of_path(&it.segments)).collect()
+        }
         Condition::Address(ranges) => {
             let starts = ranges.all().map(|(net, _)| (net.prefix_len(), bits(net.network())));
             starts.map(|(length, start)| slot(length.into(), &start.to_le_bytes())).collect()

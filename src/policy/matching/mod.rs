@@ -42,6 +42,17 @@ pub(super) enum Condition {
     Value(SourceId, Test),
 }
 
+impl Condition {
+    /// For a regex, the prefix that all its paths have.
+    pub fn patterns(&self) -> Vec<&Pattern> {
+        match self {
+            Self::Path(paths) => paths.patterns().iter().collect(),
+            Self::PathRegex(regexes) => regexes.iter().map(|entry| &entry.1).collect(),
+            Self::Address(_) | Self::Value(..) => Vec::new(),
+        }
+    }
+}
+
 pub(super) struct Match {
     /// The index of the rule or override that this is a match of.
     pub owner: usize,
@@ -94,11 +105,7 @@ impl Match {
 
     /// The paths that `pattern` chooses from, if this match sets it.
     pub fn patterns(&self) -> Vec<&Pattern> {
-        match self.conditions.first() {
-            Some(Condition::Path(paths)) => paths.patterns().iter().collect(),
-            Some(Condition::PathRegex(regexes)) => regexes.iter().map(|entry| &entry.1).collect(),
-            _ => Vec::new(),
-        }
+        self.conditions.first().map(Condition::patterns).unwrap_or_default()
     }
 }
 

@@ -38,14 +38,15 @@ impl Ranges {
         Self { families }
     }
 
-    /// The ids of the ranges that hold `address`.
-    pub fn containing(&self, address: IpAddr) -> impl Iterator<Item = u32> {
+    /// The ranges that hold `address`, with their ids.
+    pub fn containing(&self, address: IpAddr) -> impl Iterator<Item = (IpNet, u32)> {
         let family = &self.families[usize::from(address.is_ipv6())];
         let wanted = bits(address);
         let innermost =
             family.innermost(family.starts.partition_point(|&start| start <= wanted), address);
         std::iter::successors(innermost, |&at| family.ranges[at as usize].enclosing)
-            .map(|at| family.ranges[at as usize].id)
+            .map(|at| &family.ranges[at as usize])
+            .map(|range| (range.net, range.id))
     }
 
     pub fn all(&self) -> impl Iterator<Item = (IpNet, u32)> {

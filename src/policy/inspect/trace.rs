@@ -1,0 +1,164 @@
+//! Why each rule does or does not apply to a request, by the planner's own matchers.
+
+use super::text::{demand, quoted, shown, subject};
+use crate::policy::fetch::Address;
+use crate::policy::key::{Part, Unkeyed};
+use crate::policy::matching::{Condition, Match, Purpose};
+use crate::policy::reader::{Reader, Scratch};
+use crate::policy::source::SourceId;
+use crate::policy::{BadRequestCause, Charge, Policy, SourceKind};
+use crate::request::Request;
+
+/// What the policy makes of one form of the request's path.
+#[derive(Debug)]
+pub struct Trace {
+    pub path: String,
+    /// One for each rule.
+    pub outcomes: Vec<Outcome>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    /// By this item of `exempt`.
+    Exempt(usize),
+    /// What stands in the way of each of the rule's matches.
+    NoMatch(Vec<String>),
+    /// By this item of `unless`.
+    Unless(usize),
+    /// This source of the key is absent.
+    Skipped(String),
+    BadRequest(String, BadRequestCause),
+    /// With this override, if any.
+    Applies(Option<usize>),
+}
+
+impl Policy {
+    /// One trace for each form of the path that matters, the path as sent first.
+    pub fn trace(&self, request: &impl Request) -> Vec<Trace> {
+        let mut traces = Vec::<Trace>::new();
+        self.each_form(request, &mut |reader| {
+            let exempt = first_holding(&reader.policy.exempt.matches, reader);
+            let outcomes = (0..self.rules.len())
+                .map(|rule| exempt.map_or_else(|| self.outcome(rule, reader), Outcome::Exempt))
+                .collect();
+            let path = shown(reader.path());
+            if traces.iter().all(|other| other.path != path) {
+                traces.push(Trace { path, outcomes });
+            }
+        });
+        traces
+    }
+
+    /// The key of one of the charges that were planned for `request`, such as `ip=192.0.2.1`.
+    pub fn describe_key(&self, request: &impl Request, charge: &Charge) -> String {
+        let key = &self.charging[charge.rule].key;
+        if key.sources.is_empty() {
+            return "everybody".into();
+        }
+        if charge.client == key.keyless_client() {
+            return "everybody without a key".into();
+        }
+        let mut parts = Vec::new();
+        self.each_form(request, &mut |reader| {
+            let mut own = reader.policy.matches_of(charge.rule).iter();
+            if !parts.is_empty() || own.all(|it| it.obstacle(Purpose::Limit, reader).is_some()) {
+                return;
+            }
+            let mut clients = Vec::new();
+            let _ = key.clients(reader, |client, _, _| clients.push(client));
+            if let Some(combination) = clients.iter().position(|client| *client == charge.client) {
+                key.parts(combination, reader, |source, part| {
+                    parts.push(self.describe_part(source, &part))
+                });
+            }
+        });
+        parts.join(", ")
+    }
+
+    pub(super) fn matches_of(&self, rule: usize) -> &[Match] {
+        let all = &self.matches.matches;
+        &all[all.partition_point(|it| it.owner < rule)..all.partition_point(|it| it.owner <= rule)]
+    }
+
+    fn each_form(&self, request: &impl Request, visit: &mut dyn FnMut(&mut Reader)) {
+        let mut scratch = Scratch::default();
+        let mut reader = Reader::new(self, request, &mut scratch);
+        visit(&mut reader);
+        for &form in reader.other_forms() {
+            reader.set_form(form);
+            visit(&mut reader);
+        }
+    }
+
+    fn outcome(&self, rule: usize, reader: &mut Reader) -> Outcome {
+        let policy = reader.policy;
+        let mut obstacles = Vec::new();
+        let own = policy.matches_of(rule);
+        for candidate in own {
+            let Some(condition) = candidate.obstacle(Purpose::Limit, reader) else { break };
+            let (subject, found) = (subject(condition, self), found(condition, reader));
+            obstacles.push(format!("{subject} is {found}, and must be {}", demand(condition, 4)));
+        }
+        if obstacles.len() == own.len() {
+            return Outcome::NoMatch(obstacles);
+        }
+        let charging = &policy.charging[rule];
+        if let Some(position) = first_holding(&charging.unless.matches, reader) {
+            return Outcome::Unless(position);
+        }
+        let text = |source: SourceId| self.sources[source].text.to_string();
+        match charging.key.clients(reader, |_, _, _| {}) {
+            Ok(()) => Outcome::Applies(charging.overrides.first(reader)),
+            Err(Unkeyed::Skipped(source)) => Outcome::Skipped(text(source)),
+            Err(Unkeyed::Bad(source, cause)) => Outcome::BadRequest(text(source), cause),
+        }
+    }
+
+    fn describe_part(&self, source: SourceId, part: &Part) -> String {
+        let source = &self.sources[source];
+        let address = match *part {
+            Part::Value(value) => return format!("{}={}", source.text, shown(value)),
+            Part::Address(Address::Known(address)) => {
+                let settings = &self.client_ip;
+                match (settings.network(address), settings.ipv4_prefix, settings.ipv6_prefix) {
+                    (network, ..32, _) if network.is_ipv4() => {
+                        format!("{network}/{}", settings.ipv4_prefix)
+                    }
+                    (network, _, ..128) if network.is_ipv6() => {
+                        format!("{network}/{}", settings.ipv6_prefix)
+                    }
+                    (network, ..) => network.to_string(),
+                }
+            }
+            Part::Address(other) => address_text(other),
+        };
+        match source.kind {
+            SourceKind::Ip => format!("ip={address}"),
+            _ => format!("ip={address} (no {})", source.text),
+        }
+    }
+}
+
+fn first_holding<'a>(matches: &'a [Match], reader: &mut Reader<'a>) -> Option<usize> {
+    matches.iter().position(|it| it.obstacle(Purpose::Favour, reader).is_none())
+}
+
+/// What the request has for the source that a condition is on.
+fn found(condition: &Condition, reader: &mut Reader) -> String {
+    match condition {
+        Condition::Path(_) | Condition::PathRegex(_) => quoted(reader.path()),
+        Condition::Address(_) => address_text(reader.address()),
+        Condition::Value(source, _) => {
+            let values: Vec<_> = reader.values(*source).map(quoted).collect();
+            if values.is_empty() { "absent".into() } else { values.join(" and ") }
+        }
+    }
+}
+
+fn address_text(address: Address) -> String {
+    match address {
+        Address::Known(address) => address.to_string(),
+        Address::Untrusted => "untrusted".into(),
+        Address::Absent => "absent".into(),
+    }
+}
