@@ -106,7 +106,7 @@ impl ReplyHeaders {
 
 impl Headers for ReplyHeaders {
     /// A policy cannot name a header that the filter sends itself, so no name comes twice.
-    #[inline]
+    #[inline(never)]
     fn set(&mut self, name: &str, value: &[u8]) {
         self.sizes
             .extend_from_slice(&((value.len() as u64) << 32 | name.len() as u64).to_le_bytes());

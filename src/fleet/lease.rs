@@ -105,24 +105,25 @@ impl Leases {
         covered
     }
 
-    /// Pays for lines that are covered. Returns a request for the next lease when one is due.
+    /// Pays for lines that are covered. When the next lease is due, returns a request for it, and
+    /// whether this one is nearly spent.
     #[inline]
-    pub fn spend(&mut self, lines: &[Line], now: Micros) -> Option<Operation> {
+    pub fn spend(&mut self, lines: &[Line], now: Micros) -> Option<(Operation, bool)> {
         let client = self.clients.get_mut(&lines[0].client)?;
         let lease = client.lease.as_mut()?;
         lease.permits -= lines[0].amount;
         lease.lines.iter_mut().zip(lines).for_each(|(leased, line)| leased.quota = line.quota);
         client.demand = client.demand.saturating_add(lines[0].amount);
 
-        let is_running_out = lease.permits <= lease.granted / 4 || now >= lease.asked + RENEW_AFTER;
-        if client.is_asking || !is_running_out || client.demand / FEWEST_REQUESTS < lines[0].amount
-        {
+        let is_nearly_spent = lease.permits <= lease.granted / 4;
+        let is_due = is_nearly_spent || now >= lease.asked + RENEW_AFTER;
+        if client.is_asking || !is_due || client.demand / FEWEST_REQUESTS < lines[0].amount {
             return None;
         }
         let mut renewal = Operation::new(Verb::Take, lines.to_vec(), now);
         renewal.lines.iter_mut().for_each(|line| line.amount = 0);
         renewal.leases.push(client.request(lines[0].client, &mut self.rng, now));
-        Some(renewal)
+        Some((renewal, is_nearly_spent))
     }
 
     /// Notes a request that is going to Redis, and asks for a lease if its client is busy.

@@ -105,7 +105,10 @@ impl<H: Host> Fleet<H> {
         {
             let admitted = limiter.take_lines(own, now);
             for lines in fleet.chunk_by(same_counters).filter(|_| admitted) {
-                self.outbox.asks.extend(self.leases.spend(lines, steady));
+                if let Some((renewal, is_urgent)) = self.leases.spend(lines, steady) {
+                    self.outbox.asks.push(renewal);
+                    self.outbox.is_urgent |= is_urgent;
+                }
             }
             admitted
         } else if self.is_down() {
@@ -126,7 +129,7 @@ impl<H: Host> Fleet<H> {
                 operation.leases.extend(self.leases.note_demand(lines, steady));
             }
             if !(is_final && self.overdraw(limiter, tab, &mut operation, now)) {
-                operation.ticket = Some(ticket);
+                (operation.ticket, self.outbox.is_urgent) = (Some(ticket), true);
                 return self.outbox.asks.push(operation);
             }
             self.outbox.notes.push(operation);

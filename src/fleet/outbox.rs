@@ -24,6 +24,9 @@ const MAX_NOTES: usize = 32_768;
 /// Small enough that a batch can be cut near its limit.
 const MESSAGE_OPERATIONS: usize = 64;
 
+/// Operations that nobody waits on gather for this long, as a call costs far more than one of them.
+const GATHER_FOR: Micros = 20_000;
+
 const POLL_PERIOD: Micros = 1_000;
 const POLL_PERIOD_WHILE_DOWN: Micros = 20_000;
 
@@ -35,7 +38,7 @@ const REPEAT_REFUSAL_FOR: Millis = SECOND;
 struct Posted {
     id: u64,
     operations: Vec<Operation>,
-    /// When its oldest operation was made.
+    /// When its first request began to wait, or else when it was posted.
     made: Micros,
     has_tickets: bool,
 }
@@ -49,12 +52,26 @@ pub(super) struct Outbox {
     posted_operations: usize,
     next_id: u64,
     last_poll: Micros,
+    /// Somebody is waiting on an operation that has not been posted.
+    pub is_urgent: bool,
+    /// When the others are posted, if there are any.
+    due: Option<Micros>,
 }
 
 impl Outbox {
     pub fn new(first_id: u64) -> Self {
         let (asks, notes, posted) = Default::default();
-        Self { asks, notes, posted, posted_operations: 0, next_id: first_id, last_poll: 0 }
+        let (posted_operations, last_poll, is_urgent, due) = Default::default();
+        Self {
+            asks,
+            notes,
+            posted,
+            posted_operations,
+            next_id: first_id,
+            last_poll,
+            is_urgent,
+            due,
+        }
     }
 
     pub fn is_full(&self, for_shadow: bool) -> bool {
@@ -75,12 +92,17 @@ impl Outbox {
 }
 
 impl<H: Host> Fleet<H> {
-    /// Sees to it that new operations are posted soon, and returns whether there are any.
+    /// Sees to it that new operations are posted soon, and returns whether that takes an earlier poll.
     #[inline]
     pub fn nudge(&mut self, limiter: &mut Limiter<H>, mailbox: &mut Mailbox<H>) -> bool {
         self.collect_adjustments(limiter);
         if !self.outbox.has_unposted() || self.caller.link.is_down() {
             return false;
+        }
+        if !self.outbox.is_urgent {
+            let is_first = self.outbox.due.is_none();
+            self.outbox.due.get_or_insert_with(|| self.host.steady_clock() + GATHER_FOR);
+            return is_first;
         }
         // Envoy's timers may be several milliseconds late, so traffic does the waking where it can.
         let next_turn = self.caller.link.next_turn(self.caller.pace);
@@ -97,6 +119,7 @@ impl<H: Host> Fleet<H> {
         else {
             return;
         };
+        self.outbox.is_urgent = true;
         for Adjustment { mut line, change } in adjustments.drain(..) {
             let verb;
             (verb, line.amount) = match change {
@@ -113,12 +136,12 @@ impl<H: Host> Fleet<H> {
     }
 
     pub fn next_poll(&self) -> Option<Micros> {
-        let is_busy = self.outbox.has_unposted() || !self.outbox.posted.is_empty();
+        let is_busy = self.outbox.is_urgent || !self.outbox.posted.is_empty();
         let period = match () {
             _ if self.caller.is_calling() => POLL_PERIOD,
             _ if self.caller.link.is_down() => POLL_PERIOD_WHILE_DOWN,
             _ if is_busy => POLL_PERIOD,
-            _ => return self.leases.next_return(),
+            _ => return self.leases.next_return().into_iter().chain(self.outbox.due).min(),
         };
         Some(self.outbox.last_poll + period)
     }
@@ -149,7 +172,8 @@ impl<H: Host> Fleet<H> {
         self.leases.return_ended(steady, &mut self.outbox.notes);
         self.collect_adjustments(limiter);
 
-        let has_posted = self.post(limiter, mailbox, steady, now);
+        let is_due = self.outbox.is_urgent || self.outbox.due.is_some_and(|due| due <= steady);
+        let has_posted = is_due && self.post(limiter, mailbox, steady, now);
         let has_work = !self.outbox.posted.is_empty()
             || self.caller.is_calling()
             || self.caller.link.has_messages
@@ -168,6 +192,7 @@ impl<H: Host> Fleet<H> {
         steady: Micros,
         now: Now,
     ) -> bool {
+        (self.outbox.is_urgent, self.outbox.due) = (false, None);
         if self.caller.link.is_down() {
             let asks = std::mem::take(&mut self.outbox.asks);
             asks.into_iter().for_each(|ask| self.give_up(limiter, ask, now));
@@ -179,9 +204,10 @@ impl<H: Host> Fleet<H> {
             [(&mut self.outbox.notes, false), (&mut self.outbox.asks, true)]
         {
             let mut operations = operations.drain(..).peekable();
-            while let Some(first) = operations.peek() {
-                let made = if are_asks { first.made } else { steady };
+            while operations.peek().is_some() {
                 let operations: Vec<_> = operations.by_ref().take(MESSAGE_OPERATIONS).collect();
+                let first_waiting = operations.iter().find(|operation| operation.ticket.is_some());
+                let made = first_waiting.map_or(steady, |operation| operation.made);
                 self.outbox.next_id = self.outbox.next_id.wrapping_add(1);
                 self.caller.post(&Message {
                     id: self.outbox.next_id,

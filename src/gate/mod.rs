@@ -181,6 +181,7 @@ impl<H: Host> Gate<H> {
         }
     }
 
+    #[inline(never)]
     fn reject(&mut self, id: VisitId) -> Step {
         report::count(&self.host, &self.visits[id].decision.enforced, RuleCounter::Rejected);
         Step::Reject

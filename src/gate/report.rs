@@ -9,7 +9,7 @@ pub fn count_allowed(host: &impl Host, tab: &Tab) {
 }
 
 /// `rejected` is the counter for the rules that had no room.
-#[inline(never)]
+#[inline(always)]
 pub fn count(host: &impl Host, tab: &Tab, rejected: RuleCounter) {
     match (tab.standing, &tab.bad_request) {
         (Standing::Admitted, _) => count_allowed(host, tab),

@@ -1,7 +1,7 @@
 //! Applying lines to a page.
 
 use super::{Line, Role, ban};
-use crate::algorithm::{Attempt, Meter, Mode, Quota, Stored};
+use crate::algorithm::{Attempt, Meter, Mode, Quota, Stored, Verdict};
 use crate::aside::aside;
 use crate::store::{Entry, Page, Rank};
 use crate::time::{Millis, Now};
@@ -59,12 +59,15 @@ impl Counters {
             let outcome = attempt.run(&mut self.state);
             (line.verdict, line.quota) = (outcome.verdict, outcome.quota);
             fits &= !outcome.verdict.rejects();
+            line.underrated = matches!(outcome.verdict, Verdict::Wait(_))
+                && !line.shadow
+                && entry.is_some_and(|entry| entry.rank() < Rank::USED_UP);
             if let Some((mark, expires)) = outcome.added {
                 line.mark = mark;
                 self.store(page, entry, line, line.quota, expires);
             }
         }
-        if !fits {
+        if !fits && lines.len() > 1 {
             aside(|| ban::extend_waits(lines, now));
         }
         fits

@@ -26,15 +26,28 @@ impl Refusal {
     }
 }
 
-pub struct Refusals(HashMap<Digest, Refusal, FxSeededState>);
+pub struct Refusals {
+    by_client: HashMap<Digest, Refusal, FxSeededState>,
+    /// A part of the digest of each of the last few clients to be rejected.
+    recent: [u16; 128],
+}
 
 impl Refusals {
     pub(super) fn new(seed: usize) -> Self {
-        Self(HashMap::with_hasher(FxSeededState::with_seed(seed)))
+        Self { by_client: HashMap::with_hasher(FxSeededState::with_seed(seed)), recent: [0; 128] }
+    }
+
+    /// Notes a rejection, and says whether this client had one a moment ago. Remembering costs more
+    /// than reading a page, so it pays only for such clients.
+    #[inline(always)]
+    pub(super) fn is_repeat(&mut self, client: Digest) -> bool {
+        let place = &mut self.recent[client.high as usize % 128];
+        std::mem::replace(place, client.low as u16) == client.low as u16
     }
 
     /// Remembers one client's rejection for up to `at_most`, unless something other than time could
     /// end it, or the next rejection has to be counted towards a ban.
+    #[inline(never)]
     pub fn remember(&mut self, rule: &Rule, lines: &[Line], now: Now, at_most: Millis) {
         let Some(first) = lines.first() else { return };
         let banned = lines.iter().any(|line| line.role == Role::Ban && line.verdict.rejects());
@@ -44,8 +57,8 @@ impl Refusals {
             return;
         }
         // One that still stands is not extended: its lines may be the ones that it filled in.
-        let is_full = self.0.len() >= MAX_CLIENTS;
-        if self.0.get(&first.client).map_or(is_full, |refusal| refusal.age(now).is_some()) {
+        let is_full = self.by_client.len() >= MAX_CLIENTS;
+        if self.by_client.get(&first.client).map_or(is_full, |refusal| refusal.age(now).is_some()) {
             return;
         }
         let wait =
@@ -53,18 +66,18 @@ impl Refusals {
         let lasts = lines.iter().map(wait).fold(at_most, Millis::min);
         let refusal =
             Refusal { lines: lines.to_vec(), clock: first.clock, at: now.on(first.clock), lasts };
-        self.0.insert(first.client, refusal);
+        self.by_client.insert(first.client, refusal);
     }
 
     /// Fills in one client's lines from its last rejection, if that still stands.
     #[inline(always)]
     pub fn recall(&self, lines: &mut [Line], now: Now) -> bool {
-        !self.0.is_empty() && self.look_up(lines, now)
+        !self.by_client.is_empty() && self.look_up(lines, now)
     }
 
     #[inline(never)]
     fn look_up(&self, lines: &mut [Line], now: Now) -> bool {
-        let Some(refusal) = lines.first().and_then(|line| self.0.get(&line.client)) else {
+        let Some(refusal) = lines.first().and_then(|line| self.by_client.get(&line.client)) else {
             return false;
         };
         let Some(age) = refusal.age(now) else { return false };
@@ -85,10 +98,10 @@ impl Refusals {
 
     /// A cheaper request has been admitted, so the wait may have grown.
     pub fn forget(&mut self, client: Digest) {
-        self.0.remove(&client);
+        self.by_client.remove(&client);
     }
 
     pub(super) fn forget_old(&mut self, now: Now) {
-        self.0.retain(|_, refusal| refusal.age(now).is_some());
+        self.by_client.retain(|_, refusal| refusal.age(now).is_some());
     }
 }

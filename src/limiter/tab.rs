@@ -62,6 +62,7 @@ impl Tab {
     }
 
     /// The line that says most about this request.
+    #[inline(always)]
     pub fn deciding_line(&self) -> Option<&Line> {
         self.lines
             .iter()
@@ -91,6 +92,7 @@ impl Tab {
     }
 
     /// Whether this rule rejected the request under a ban that it had set before.
+    #[inline(always)]
     pub fn is_banned_by(&self, rule: usize) -> bool {
         self.lines
             .iter()
@@ -131,6 +133,9 @@ pub struct Line {
     pub quota: Quota,
     /// Redis has counted the amount, so it must hear of any change to it.
     pub in_redis: bool,
+    /// It has no room, but its entry does not rank as used up: its limit has been lowered, or the
+    /// cost is more than it has left.
+    pub underrated: bool,
 }
 
 impl Line {
@@ -156,6 +161,7 @@ impl Line {
             verdict: Verdict::Pass,
             quota: Quota::default(),
             in_redis: false,
+            underrated: false,
         }
     }
 
@@ -174,6 +180,7 @@ impl Line {
             verdict: Verdict::Pass,
             quota: Quota::default(),
             in_redis: false,
+            underrated: false,
         }
     }
 

@@ -3,7 +3,7 @@
 use super::{Change, Limiter, Line, Role, Standing, Tab, same_counters, strike};
 use crate::algorithm::{Mode, Verdict};
 use crate::aside::aside;
-use crate::store::{Entry, Page, Rank, SharedData};
+use crate::store::{Rank, SharedData};
 use crate::time::{Millis, Now};
 
 /// How long a rejection is repeated without reading the page. It bounds the harm of having seen a
@@ -114,37 +114,31 @@ impl<S: SharedData> Limiter<S> {
     }
 
     /// Counts strikes, and keeps each client that had no room from being evicted or read again.
-    #[inline(never)]
+    #[inline(always)]
     pub fn record_rejection(&mut self, lines: &mut [Line], now: Now) {
         for group in lines.chunk_by_mut(same_counters) {
             if !group.iter().any(|line| line.verdict.rejects()) {
                 continue;
             }
-            let client = group[0].client;
-            let is_underrated = (self.pages.iter_mut())
-                .any(|page| group.iter().any(|line| underrated(page, line).is_some()));
-            if is_underrated || group.iter().any(|line| line.role == Role::Strikes) {
-                self.table.update(client, now, |page| {
-                    for line in group.iter() {
-                        if let Some(entry) = underrated(page, line) {
-                            page.set_rank(entry, Rank::USED_UP);
-                        }
-                    }
-                    strike(&mut self.counters, page, group, now);
-                });
+            if group.iter().any(|line| line.underrated || line.role == Role::Strikes) {
+                aside(|| self.mark_page(group, now));
             }
             let rule = &self.policy.rules[group[0].rule];
             // Where charges vary, a cheaper request could lengthen the wait meanwhile.
-            if !rule.varies {
+            if !rule.varies && self.refusals.is_repeat(group[0].client) {
                 self.refusals.remember(rule, group, now, REPEAT_REFUSAL_FOR);
             }
         }
     }
-}
 
-/// The entry of a counter that rejects but is not ranked as used up: its limit has been lowered, or
-/// the cost is more than it has left.
-fn underrated(page: &mut Page, line: &Line) -> Option<Entry> {
-    let is_full = matches!(line.verdict, Verdict::Wait(_)) && !line.shadow;
-    is_full.then(|| page.find(line.tag()))?.filter(|entry| entry.rank() < Rank::USED_UP)
+    fn mark_page(&mut self, lines: &mut [Line], now: Now) {
+        self.table.update(lines[0].client, now, |page| {
+            for line in lines.iter().filter(|line| line.underrated) {
+                page.find(line.tag())
+                    .into_iter()
+                    .for_each(|entry| page.set_rank(entry, Rank::USED_UP));
+            }
+            strike(&mut self.counters, page, lines, now);
+        });
+    }
 }

@@ -27,6 +27,8 @@ pub trait Headers {
 pub struct Responder {
     policy: Rc<Policy>,
     wordings: Vec<Wording>,
+    /// For each rule, all of a plain rejection but its wait.
+    usual_rejections: Vec<Rejection>,
     /// Whether any rule asks for the IETF headers.
     ietf: bool,
 }
@@ -44,9 +46,13 @@ struct Wording {
 
 impl Responder {
     pub fn new(policy: Rc<Policy>) -> Self {
-        let wordings = policy.rules.iter().map(Wording::of).collect();
+        let wordings: Vec<_> = policy.rules.iter().map(Wording::of).collect();
         let ietf = policy.rules.iter().any(|rule| rule.response.ietf_headers);
-        Self { policy, wordings, ietf }
+        let usual = |(rule, wording): (&Rule, _)| {
+            Rejection::over_limit(&rule.response, wording, false, None)
+        };
+        let usual_rejections = policy.rules.iter().zip(&wordings).map(usual).collect();
+        Self { policy, wordings, usual_rejections, ietf }
     }
 }
 

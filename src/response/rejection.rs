@@ -2,13 +2,18 @@
 
 use std::time::{Duration, UNIX_EPOCH};
 
-use super::{Headers, Responder, escape, push_number};
+use super::{Headers, Responder, Wording, escape, push_number};
 use crate::algorithm::Verdict;
+use crate::aside::aside;
 use crate::limiter::{Line, Role, Standing, Tab};
-use crate::policy::{BadRequest, BadRequestCause, Piece};
+use crate::policy::{BadRequest, BadRequestCause, Piece, Response, Rule};
 use crate::time::{Clock, END_OF_TIME, Now, SECOND};
 
 const PROBLEM_JSON: &[u8] = b"application/problem+json";
+
+const NOTHING_ALLOWED: &str = "No requests are allowed, so waiting will not help.";
+const NEVER_FITS: &str =
+    "The request costs more than the limit can ever allow, so waiting will not help.";
 
 const GRPC_INVALID_ARGUMENT: i32 = 3;
 const GRPC_RESOURCE_EXHAUSTED: i32 = 8;
@@ -25,6 +30,7 @@ pub struct Rejection {
 }
 
 impl Responder {
+    #[inline(always)]
     pub fn reject(
         &self,
         tab: &Tab,
@@ -34,30 +40,30 @@ impl Responder {
         reply: &mut Rejection,
     ) {
         reply.body.clear();
-        if let Some(bad_request) = &tab.bad_request {
-            self.bad_request(bad_request, headers, reply);
-        } else if let Some(line) =
-            tab.deciding_line().filter(|_| tab.standing == Standing::Rejected)
-        {
-            self.quota_headers(tab, || now, headers);
-            self.over_limit(tab, line, now, rng, headers, reply);
-        } else {
-            let rule = tab
-                .lines
-                .iter()
-                .find(|line| line.clock == Clock::Redis)
-                .map_or(0, |line| line.rule);
-            self.begin(reply, 503, GRPC_UNAVAILABLE, "tidegate_unavailable[", rule);
-            self.problem(
-                reply,
-                "Service Unavailable",
-                "The rate limit cannot be checked just now.",
-                rule,
-                Some(1),
-            );
-            headers.set("content-type", PROBLEM_JSON);
-            headers.set("retry-after", b"1");
+        reply.details.clear();
+        match (&tab.bad_request, tab.deciding_line()) {
+            (Some(bad_request), _) => aside(|| self.bad_request(bad_request, headers, reply)),
+            (None, Some(line)) if tab.standing == Standing::Rejected => {
+                self.quota_headers(tab, || now, headers);
+                self.over_limit(tab, line, now, rng, headers, reply);
+            }
+            (None, _) => aside(|| self.unavailable(tab, headers, reply)),
         }
+    }
+
+    fn unavailable(&self, tab: &Tab, headers: &mut impl Headers, reply: &mut Rejection) {
+        let rule =
+            tab.lines.iter().find(|line| line.clock == Clock::Redis).map_or(0, |line| line.rule);
+        let wording = &self.wordings[rule];
+        reply.begin(503, GRPC_UNAVAILABLE, "tidegate_unavailable[", wording);
+        reply.open_problem(
+            "Service Unavailable",
+            "The rate limit cannot be checked just now.",
+            wording,
+        );
+        reply.close_problem(Some(1));
+        headers.set("content-type", PROBLEM_JSON);
+        headers.set("retry-after", b"1");
     }
 
     fn bad_request(
@@ -71,11 +77,14 @@ impl Responder {
             BadRequestCause::TooManyValues => " has too many different values.",
         };
         let detail = [&escape::json(&bad_request.source), cause].concat();
-        self.begin(reply, 400, GRPC_INVALID_ARGUMENT, "tidegate_bad_request[", bad_request.rule);
-        self.problem(reply, "Bad Request", &detail, bad_request.rule, None);
+        let wording = &self.wordings[bad_request.rule];
+        reply.begin(400, GRPC_INVALID_ARGUMENT, "tidegate_bad_request[", wording);
+        reply.open_problem("Bad Request", &detail, wording);
+        reply.close_problem(None);
         headers.set("content-type", PROBLEM_JSON);
     }
 
+    #[inline(always)]
     fn over_limit(
         &self,
         tab: &Tab,
@@ -85,101 +94,110 @@ impl Responder {
         headers: &mut impl Headers,
         reply: &mut Rejection,
     ) {
-        let response = &self.policy.rules[line.rule].response;
-        let banned = tab.is_banned_by(line.rule);
-        let details = if banned { "tidegate_banned[" } else { "tidegate_rate_limited[" };
-        self.begin(reply, response.status, GRPC_RESOURCE_EXHAUSTED, details, line.rule);
-
-        let jitter = rng.u64(..=response.retry_jitter / SECOND);
+        let (rule, wording) = (&self.policy.rules[line.rule], &self.wordings[line.rule]);
+        let response = &rule.response;
+        let most_jitter = response.retry_jitter / SECOND;
+        let jitter = if most_jitter > 0 { aside(|| rng.u64(..=most_jitter)) } else { 0 };
         let retry_after = line.verdict.retry_after().map(|seconds| seconds + jitter);
         if let (Verdict::Wait(wait), true) = (line.verdict, response.retry_after_as_date) {
             let date = (now.on(Clock::Proxy) + wait).min(END_OF_TIME).div_ceil(SECOND) + jitter;
-            let date = httpdate::fmt_http_date(UNIX_EPOCH + Duration::from_secs(date));
-            headers.set("retry-after", date.as_bytes());
+            let date = UNIX_EPOCH + Duration::from_secs(date);
+            aside(|| headers.set("retry-after", httpdate::fmt_http_date(date).as_bytes()));
         } else if let Some(seconds) = retry_after {
             headers.set("retry-after", itoa::Buffer::new().format(seconds).as_bytes());
         }
-
-        let limit = if line.role == Role::Limit { line.limit.limit } else { 0 };
-        let wording = &self.wordings[line.rule];
         headers.set("content-type", response.content_type.as_bytes());
-        if let Some(template) = &response.body {
-            let is = |kind| response.content_type.to_ascii_lowercase().contains(kind);
-            let name = &self.policy.rules[line.rule].name;
-            let (rule, never) = match () {
-                _ if is("json") => (wording.json_name.clone(), "null"),
-                _ if is("html") || is("xml") => (escape::markup(name), "never"),
-                _ => (name.clone(), "never"),
-            };
-            fill(template, &rule, limit, retry_after.ok_or(never), &mut reply.body);
+
+        let detail = match line.verdict {
+            Verdict::Never if line.limit.limit == 0 => Some(NOTHING_ALLOWED),
+            Verdict::Never => Some(NEVER_FITS),
+            _ => None,
+        };
+        let is_banned = tab.is_banned_by(line.rule);
+        if is_banned || detail.is_some() {
+            aside(|| *reply = Rejection::over_limit(response, wording, is_banned, detail));
         } else {
-            let detail = match line.verdict {
-                Verdict::Never if line.limit.limit == 0 => {
-                    "No requests are allowed, so waiting will not help."
-                }
-                Verdict::Never => {
-                    "The request costs more than the limit can ever allow, so waiting will not help."
-                }
-                _ if banned => "Banned after too many rejected requests.",
-                _ => "Rate limit exceeded.",
-            };
-            self.problem(reply, "Too Many Requests", detail, line.rule, retry_after);
+            let Rejection { status, grpc_status, body, details } =
+                &self.usual_rejections[line.rule];
+            (reply.status, reply.grpc_status) = (*status, *grpc_status);
+            reply.body.extend_from_slice(body);
+            reply.details.extend_from_slice(details);
         }
-
-        for (name, template) in &response.headers {
-            if retry_after.is_some() || !template.contains(&Piece::RetryAfter) {
-                let mut value = Vec::new();
-                fill(template, &wording.header_name, limit, retry_after.ok_or(""), &mut value);
-                headers.set(name, &value);
-            }
+        reply.close_problem(retry_after);
+        if response.body.is_some() || !response.headers.is_empty() {
+            let limit = if line.role == Role::Limit { line.limit.limit } else { 0 };
+            aside(|| customise(rule, wording, limit, retry_after, headers, &mut reply.body));
         }
     }
+}
 
-    fn begin(
-        &self,
-        reply: &mut Rejection,
-        status: u16,
-        grpc_status: i32,
-        details: &str,
-        rule: usize,
-    ) {
-        (reply.status, reply.grpc_status) = (status, grpc_status);
-        reply.details.clear();
-        reply.details.extend_from_slice(details.as_bytes());
-        reply.details.extend_from_slice(self.wordings[rule].header_name.as_bytes());
-        reply.details.push(b']');
+impl Rejection {
+    /// A rejection whose problem document is still open.
+    pub(super) fn over_limit(
+        response: &Response,
+        wording: &Wording,
+        is_banned: bool,
+        detail: Option<&str>,
+    ) -> Self {
+        let (details, usual_detail) = match is_banned {
+            true => ("tidegate_banned[", "Banned after too many rejected requests."),
+            false => ("tidegate_rate_limited[", "Rate limit exceeded."),
+        };
+        let mut reply = Self::default();
+        reply.begin(response.status, GRPC_RESOURCE_EXHAUSTED, details, wording);
+        reply.open_problem("Too Many Requests", detail.unwrap_or(usual_detail), wording);
+        reply
     }
 
-    /// An RFC 9457 document. `title` and `detail` are already fit for JSON strings.
-    fn problem(
-        &self,
-        reply: &mut Rejection,
-        title: &str,
-        detail: &str,
-        rule: usize,
-        retry_after: Option<u64>,
-    ) {
-        let body = &mut reply.body;
-        let mut status = itoa::Buffer::new();
-        let (status, rule) = (status.format(reply.status), &self.wordings[rule].json_name);
-        for part in [
-            r#"{"title":""#,
-            title,
-            r#"","status":"#,
-            status,
-            r#","detail":""#,
-            detail,
-            r#"","rule":""#,
-            rule,
-        ] {
-            body.extend_from_slice(part.as_bytes());
-        }
-        body.push(b'"');
+    fn begin(&mut self, status: u16, grpc_status: i32, details: &str, wording: &Wording) {
+        (self.status, self.grpc_status) = (status, grpc_status);
+        self.details = [details, &wording.header_name, "]"].concat().into();
+    }
+
+    /// Starts an RFC 9457 document. `title` and `detail` are already fit for JSON strings.
+    fn open_problem(&mut self, title: &str, detail: &str, wording: &Wording) {
+        let (status, rule) = (self.status, &wording.json_name);
+        self.body =
+            format!(r#"{{"title":"{title}","status":{status},"detail":"{detail}","rule":"{rule}""#)
+                .into();
+    }
+
+    #[inline(always)]
+    fn close_problem(&mut self, retry_after: Option<u64>) {
         if let Some(seconds) = retry_after {
-            body.extend_from_slice(br#","retry_after":"#);
-            push_number(body, seconds);
+            self.body.extend_from_slice(br#","retry_after":"#);
+            push_number(&mut self.body, seconds);
         }
-        body.push(b'}');
+        self.body.push(b'}');
+    }
+}
+
+/// Applies a rule's own body and headers.
+fn customise(
+    rule: &Rule,
+    wording: &Wording,
+    limit: u64,
+    retry_after: Option<u64>,
+    headers: &mut impl Headers,
+    body: &mut Vec<u8>,
+) {
+    if let Some(template) = &rule.response.body {
+        let content_type = rule.response.content_type.to_ascii_lowercase();
+        let is = |kind| content_type.contains(kind);
+        let (name, never) = match () {
+            _ if is("json") => (wording.json_name.clone(), "null"),
+            _ if is("html") || is("xml") => (escape::markup(&rule.name), "never"),
+            _ => (rule.name.clone(), "never"),
+        };
+        body.clear();
+        fill(template, &name, limit, retry_after.ok_or(never), body);
+    }
+    for (name, template) in &rule.response.headers {
+        if retry_after.is_some() || !template.contains(&Piece::RetryAfter) {
+            let mut value = Vec::new();
+            fill(template, &wording.header_name, limit, retry_after.ok_or(""), &mut value);
+            headers.set(name, &value);
+        }
     }
 }
 
