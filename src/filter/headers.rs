@@ -20,7 +20,11 @@ pub struct EnvoyRequest(OnceCell<Vec<u8>>);
 impl Request for EnvoyRequest {
     #[inline]
     fn headers(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
-        let encoded = self.0.get_or_init(abi::request_headers);
+        // `get_or_init` would put the call in a function of its own, which it takes to be cold.
+        if self.0.get().is_none() {
+            _ = self.0.set(abi::request_headers());
+        }
+        let encoded = self.0.get().map_or(&[][..], Vec::as_slice);
         let (count, rest) = encoded.split_first_chunk().unwrap_or((&[0; 4], &[]));
         let (sizes, mut text) =
             rest.split_at_checked(u32::from_le_bytes(*count) as usize * 8).unwrap_or_default();

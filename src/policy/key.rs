@@ -10,7 +10,8 @@ use super::BadRequestCause;
 use super::fetch::Address;
 use super::reader::Reader;
 use super::source::{ClientIp, Source, SourceId, SourceKind};
-use crate::digest::{Digest, DigestBuilder};
+use crate::aside::aside;
+use crate::digest::Digest;
 
 /// The most counters of one rule that repeated values can put a request under.
 pub const MAX_KEY_VALUES: usize = 4;
@@ -73,7 +74,7 @@ impl Key {
     }
 
     /// Calls `charge` with each client, and whether clients share that counter by fallback.
-    #[inline]
+    #[inline(always)]
     pub fn clients(
         &self,
         reader: &mut Reader,
@@ -81,6 +82,7 @@ impl Key {
     ) -> Result<(), Unkeyed> {
         let mut combinations = 1;
         let mut crowded = None;
+        let mut is_keyless = false;
         for &source in &self.sources {
             let count = match reader.policy.sources[source].kind {
                 SourceKind::Ip => usize::from(reader.address() != Address::Absent),
@@ -95,8 +97,8 @@ impl Key {
                     return Err(Unkeyed::Bad(source, BadRequestCause::Missing));
                 }
                 (0, OnMissingKey::Shared) => {
-                    charge(self.keyless_client(), true, reader);
-                    return Ok(());
+                    (is_keyless, combinations, crowded) = (true, 1, None);
+                    break;
                 }
                 _ if combinations * count > MAX_KEY_VALUES => crowded = crowded.or(Some(source)),
                 _ => combinations *= count.max(1),
@@ -106,29 +108,36 @@ impl Key {
             return Err(Unkeyed::Bad(source, BadRequestCause::TooManyValues));
         }
         for combination in 0..combinations {
-            let (client, is_shared) = self.client(combination, reader);
+            let (client, is_shared) = match is_keyless {
+                true => (aside(|| self.keyless_client()), true),
+                false => self.client(combination, reader),
+            };
             charge(client, is_shared, reader);
         }
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn client(&self, combination: usize, reader: &mut Reader) -> (Digest, bool) {
         let settings = &reader.policy.client_ip;
         let mut digest = self.parent.child();
         let mut is_shared = false;
-        self.parts(combination, reader, |_, part| match part {
-            Part::Value(value) => digest = digest.field(Field::Value as u8, value),
-            Part::Address(address) => {
-                is_shared |= !matches!(address, Address::Known(_));
-                digest = with_address(digest, address, settings);
-            }
+        self.parts(combination, reader, |_, part| {
+            let mut octets = [0; 16];
+            let (field, bytes) = match part {
+                Part::Value(value) => (Field::Value, value),
+                Part::Address(address) => {
+                    is_shared |= !matches!(address, Address::Known(_));
+                    address_field(address, settings, &mut octets)
+                }
+            };
+            digest = digest.field(field as u8, bytes);
         });
         (digest.finish(), is_shared)
     }
 
     /// `combination` picks a value of each source, as the digits of a number do.
-    #[inline]
+    #[inline(always)]
     pub fn parts(
         &self,
         mut combination: usize,
@@ -137,17 +146,17 @@ impl Key {
     ) {
         for &source in &self.sources {
             let found = reader.find(source);
-            if found.is_empty() {
-                visit(source, Part::Address(reader.address()));
-                continue;
-            }
             let mut position = found.start;
-            if combination > 0 {
+            if combination > 0 && !found.is_empty() {
                 let choices = distinct(source, reader);
                 position = choices[combination % choices.len()];
                 combination /= choices.len();
             }
-            visit(source, Part::Value(reader.value(position)));
+            let part = match found.is_empty() {
+                true => Part::Address(reader.address()),
+                false => Part::Value(reader.value(position)),
+            };
+            visit(source, part);
         }
     }
 
@@ -158,6 +167,7 @@ impl Key {
 }
 
 /// Stops at one more than a key may have.
+#[inline(never)]
 fn distinct(source: SourceId, reader: &mut Reader) -> Distinct {
     let mut positions = Distinct::new();
     for position in reader.find(source) {
@@ -170,14 +180,25 @@ fn distinct(source: SourceId, reader: &mut Reader) -> Distinct {
     positions
 }
 
-fn with_address(digest: DigestBuilder, address: Address, settings: &ClientIp) -> DigestBuilder {
+#[inline(always)]
+fn address_field<'a>(
+    address: Address,
+    settings: &ClientIp,
+    octets: &'a mut [u8; 16],
+) -> (Field, &'a [u8]) {
     match address {
         Address::Known(address) => match settings.network(address) {
-            IpAddr::V4(network) => digest.field(Field::Address as u8, &network.octets()),
-            IpAddr::V6(network) => digest.field(Field::Address as u8, &network.octets()),
+            IpAddr::V4(network) => {
+                octets[..4].copy_from_slice(&network.octets());
+                (Field::Address, &octets[..4])
+            }
+            IpAddr::V6(network) => {
+                *octets = network.octets();
+                (Field::Address, octets)
+            }
         },
-        Address::Untrusted => digest.field(Field::UntrustedAddress as u8, &[]),
-        Address::Absent => digest.field(Field::AbsentAddress as u8, &[]),
+        Address::Untrusted => (Field::UntrustedAddress, &[]),
+        Address::Absent => (Field::AbsentAddress, &[]),
     }
 }
 

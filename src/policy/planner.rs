@@ -9,6 +9,7 @@ use super::reader::Reader;
 use super::terms::Terms;
 use super::{BadRequest, Charge, Plan, Policy};
 use crate::algorithm::Limit;
+use crate::aside::aside;
 
 /// The part of a rule that says whom it charges, and what.
 pub(super) struct Charging {
@@ -24,22 +25,28 @@ pub(super) struct Charging {
 }
 
 impl Policy {
+    #[inline(always)]
     pub(super) fn plan_any(&self, request: &dyn AnyRequest, plan: &mut Plan) {
         let Plan { charges, bad_requests, untrusted_address, scratch } = plan;
         charges.clear();
         bad_requests.clear();
         let mut reader = Reader::new(self, request, scratch);
-        self.plan_form(&mut reader, charges, bad_requests);
-        for &form in reader.other_forms() {
-            reader.set_form(form);
+        for forms_planned in 0.. {
             let (planned, refused) = (charges.len(), bad_requests.len());
             self.plan_form(&mut reader, charges, bad_requests);
-            merge_charges(charges, planned);
-            merge_bad_requests(bad_requests, refused);
+            if forms_planned > 0 {
+                aside(|| {
+                    merge_charges(charges, planned);
+                    merge_bad_requests(bad_requests, refused);
+                });
+            }
+            let Some(&form) = reader.other_forms().get(forms_planned) else { break };
+            reader.set_form(form);
         }
         *untrusted_address = reader.met_untrusted_address();
     }
 
+    #[inline(always)]
     fn plan_form<'a>(
         &'a self,
         reader: &mut Reader<'a>,
@@ -49,23 +56,24 @@ impl Policy {
         if self.exempt.first(reader).is_some() {
             return;
         }
-        self.matches.search(reader, &mut |rule, reader| {
-            if let Err(Unkeyed::Bad(source, cause)) =
-                self.charging[rule].charge(rule, reader, charges)
-            {
-                bad_requests.push(BadRequest {
-                    rule,
-                    source: self.sources[source].text.clone(),
-                    cause,
-                });
-            }
-            true
-        });
+        self.matches.search(
+            reader,
+            #[inline(always)]
+            |rule, reader| {
+                if let Err(Unkeyed::Bad(source, cause)) =
+                    self.charging[rule].charge(rule, reader, charges)
+                {
+                    let source = self.sources[source].text.clone();
+                    aside(|| bad_requests.push(BadRequest { rule, source, cause }));
+                }
+                true
+            },
+        );
     }
 }
 
 impl Charging {
-    #[inline]
+    #[inline(always)]
     fn charge<'a>(
         &'a self,
         rule: usize,

@@ -6,6 +6,7 @@ use super::Policy;
 use super::fetch::{Address, AnyRequest, Fetcher};
 use super::matching::Pattern;
 use super::source::{SourceId, SourceKind};
+use crate::aside::aside;
 use crate::request::fields;
 use crate::request::path::Form;
 use crate::request::property::{self, Numbers};
@@ -29,7 +30,7 @@ struct Values {
 
 impl Values {
     /// Adds what `write` appends, and returns it. An empty value is absent.
-    #[inline]
+    #[inline(always)]
     fn write(&mut self, write: impl FnOnce(&mut Vec<u8>)) -> &mut [u8] {
         let start = self.bytes.len();
         write(&mut self.bytes);
@@ -39,6 +40,7 @@ impl Values {
         &mut self.bytes[start..]
     }
 
+    #[inline(always)]
     fn push(&mut self, value: &[u8]) -> &mut [u8] {
         self.write(|bytes| bytes.extend_from_slice(value))
     }
@@ -66,12 +68,12 @@ pub(super) struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn new(policy: &'a Policy, request: &'a dyn AnyRequest, scratch: &'a mut Scratch) -> Self {
         scratch.values.bytes.clear();
         scratch.values.spans.clear();
         if scratch.known.len() < policy.sources.len() {
-            scratch.known.resize(policy.sources.len(), (0, 0..0));
+            aside(|| scratch.known.resize(policy.sources.len(), (0, 0..0)));
         }
         scratch.last_stamp += 1;
         Self {
@@ -105,6 +107,7 @@ impl<'a> Reader<'a> {
     }
 
     /// The current form of the path. It is empty if the request has none.
+    #[inline(never)]
     pub fn path(&mut self) -> &[u8] {
         if !self.has_path {
             let target = self.fetcher.header(b":path").next().unwrap_or_default();
@@ -114,6 +117,7 @@ impl<'a> Reader<'a> {
         &self.scratch.path
     }
 
+    #[inline(never)]
     pub fn address(&mut self) -> Address {
         *self.address.get_or_insert_with(|| self.fetcher.address(&self.policy.client_ip))
     }
@@ -123,6 +127,7 @@ impl<'a> Reader<'a> {
     }
 
     /// The positions, for [`Self::value`], of a source's values. `ip` has none: see [`Self::address`].
+    #[inline(always)]
     pub fn find(&mut self, source: SourceId) -> Range<usize> {
         let kind = &self.policy.sources[source].kind;
         let stamp = match kind {
@@ -131,11 +136,24 @@ impl<'a> Reader<'a> {
             _ => self.request_stamp,
         };
         if self.scratch.known[source].0 != stamp {
-            let start = self.scratch.values.spans.len();
-            self.read(kind);
-            self.scratch.known[source] = (stamp, start..self.scratch.values.spans.len());
+            self.learn(source, kind, stamp);
         }
         self.scratch.known[source].1.clone()
+    }
+
+    #[inline(never)]
+    fn learn(&mut self, source: SourceId, kind: &'a SourceKind, stamp: u64) {
+        let start = self.scratch.values.spans.len();
+        match kind {
+            SourceKind::Ip => {}
+            SourceKind::Header(name) => {
+                for line in self.fetcher.header(name.as_bytes()) {
+                    self.scratch.values.push(line.trim_ascii());
+                }
+            }
+            _ => self.read(kind),
+        }
+        self.scratch.known[source] = (stamp, start..self.scratch.values.spans.len());
     }
 
     #[inline]
@@ -149,13 +167,13 @@ impl<'a> Reader<'a> {
         self.find(source).map(|position| self.value(position))
     }
 
+    #[inline(never)]
     fn read(&mut self, kind: &'a SourceKind) {
         if matches!(kind, SourceKind::Path | SourceKind::Param(_)) {
             self.path();
         }
         let Scratch { values, path, .. } = &mut *self.scratch;
         match kind {
-            SourceKind::Ip => {}
             SourceKind::Path => values.push_path_text(path, self.form),
             SourceKind::Param(name) => {
                 let segment = self.pattern.and_then(|pattern| pattern.param(name, path));
@@ -207,8 +225,6 @@ fn read_header(kind: &SourceKind, line: &[u8], values: &mut Values) {
                 values.push(value);
             }
         }
-        _ => {
-            values.push(line.trim_ascii());
-        }
+        _ => {}
     }
 }

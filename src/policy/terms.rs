@@ -33,6 +33,7 @@ impl Limits {
         if self.sourced.is_empty() { self.written.clone() } else { self.read(reader) }
     }
 
+    #[inline(never)]
     fn read(&self, reader: &mut Reader) -> Rc<[Limit]> {
         let mut latest = self.latest.borrow_mut();
         for &(position, source) in &self.sourced {
@@ -71,6 +72,7 @@ impl Cost {
     }
 
     /// The most that a server could take any of the values for.
+    #[inline(never)]
     fn read(&self, source: SourceId, reader: &mut Reader) -> Option<u64> {
         let items = reader.values(source).flat_map(|value| value.split(|&byte| byte == b','));
         let costs = items.map(|item| {

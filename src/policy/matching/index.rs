@@ -93,8 +93,17 @@ impl Index {
         }
     }
 
-    /// Adds the ids of all the matches that hold, and perhaps of others, in any order.
-    pub fn candidates(&self, purpose: Purpose, reader: &mut Reader, out: &mut Ids) {
+    /// Lists the ids of all the matches that hold, and perhaps of others.
+    #[inline(never)]
+    pub fn sorted_candidates(&self, purpose: Purpose, reader: &mut Reader, out: &mut Ids) {
+        self.candidates(purpose, reader, out);
+        if out.len() > 1 {
+            out.sort_unstable();
+            out.dedup();
+        }
+    }
+
+    fn candidates(&self, purpose: Purpose, reader: &mut Reader, out: &mut Ids) {
         self.unfiled.iter().for_each(|&id| out.push(id));
         if !self.paths.is_empty() {
             self.paths.candidates(reader.path(), out);

@@ -18,6 +18,7 @@ use smallvec::SmallVec;
 use super::fetch::Address;
 use super::reader::Reader;
 use super::source::{Source, SourceId};
+use crate::aside::aside;
 use index::Index;
 
 /// A list no longer than this is scanned, not indexed.
@@ -63,7 +64,16 @@ pub(super) struct Match {
 }
 
 impl Match {
+    #[inline(always)]
+    fn holds<'a>(&'a self, purpose: Purpose, reader: &mut Reader<'a>) -> bool {
+        if self.conditions.is_empty() && self.sets_pattern {
+            reader.set_pattern(None);
+        }
+        self.conditions.is_empty() || self.obstacle(purpose, reader).is_none()
+    }
+
     /// The first condition that does not hold.
+    #[inline(never)]
     pub fn obstacle<'a>(
         &'a self,
         purpose: Purpose,
@@ -83,7 +93,7 @@ impl Match {
                 Condition::PathRegex(regexes) => {
                     let path = reader.path();
                     let mut found = regexes.iter().filter(|(regex, _)| values::covers(regex, path));
-                    pattern = found.next().map(|(_, pattern)| pattern);
+                    pattern = aside(|| found.next()).map(|(_, pattern)| pattern);
                     pattern.is_some() && !path.is_empty()
                 }
                 Condition::Address(ranges) => match reader.address() {
@@ -123,43 +133,43 @@ impl MatchList {
     }
 
     /// Calls `visit` once for each owner that has a match that holds, in order, until it returns false.
+    #[inline(always)]
     pub fn search<'a>(
         &'a self,
         reader: &mut Reader<'a>,
-        visit: &mut dyn FnMut(usize, &mut Reader<'a>) -> bool,
+        mut visit: impl FnMut(usize, &mut Reader<'a>) -> bool,
     ) {
+        let mut ids = Ids::new();
+        let mut count = self.matches.len();
+        if let Some(index) = &self.index {
+            index.sorted_candidates(self.purpose, reader, &mut ids);
+            count = ids.len();
+        }
         let mut last_owner = None;
-        let mut go_on = |candidate: &'a Match, reader: &mut Reader<'a>| {
-            if last_owner == Some(candidate.owner)
-                || candidate.obstacle(self.purpose, reader).is_some()
-            {
-                return true;
+        for position in 0..count {
+            let candidate = &self.matches[ids.get(position).map_or(position, |&id| id as usize)];
+            if last_owner != Some(candidate.owner) && candidate.holds(self.purpose, reader) {
+                last_owner = Some(candidate.owner);
+                if !visit(candidate.owner, reader) {
+                    return;
+                }
             }
-            last_owner = Some(candidate.owner);
-            visit(candidate.owner, reader)
-        };
-        match &self.index {
-            None => self.matches.iter().all(|candidate| go_on(candidate, reader)),
-            Some(index) => {
-                let mut ids = Ids::new();
-                index.candidates(self.purpose, reader, &mut ids);
-                ids.sort_unstable();
-                ids.dedup();
-                ids.iter().all(|&id| go_on(&self.matches[id as usize], reader))
-            }
-        };
+        }
     }
 
     /// The first owner that has a match that holds.
-    #[inline]
+    #[inline(always)]
     pub fn first<'a>(&'a self, reader: &mut Reader<'a>) -> Option<usize> {
+        if self.matches.is_empty() { None } else { self.search_first(reader) }
+    }
+
+    #[inline(never)]
+    fn search_first<'a>(&'a self, reader: &mut Reader<'a>) -> Option<usize> {
         let mut first = None;
-        if !self.matches.is_empty() {
-            self.search(reader, &mut |owner, _| {
-                first = Some(owner);
-                false
-            });
-        }
+        self.search(reader, |owner, _| {
+            first = Some(owner);
+            false
+        });
         first
     }
 }
