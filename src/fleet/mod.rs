@@ -149,7 +149,7 @@ impl<H: Host> Fleet<H> {
 
     /// Admits a request on the proxy's own copy of the counts, if its overdraft allows.
     fn overdraw(
-        &self,
+        &mut self,
         limiter: &mut Limiter<H>,
         tab: &mut Tab,
         operation: &mut Operation,
@@ -172,6 +172,12 @@ impl<H: Host> Fleet<H> {
             line.quota = charged.quota;
         }
         lines.drain(..split);
+        // Redis should know at once if the client's next requests may have to ask it.
+        self.outbox.is_urgent |= lines.iter().any(|line| match line.role {
+            Role::Overdraft => line.quota.remaining == 0,
+            Role::Limit => line.quota.remaining < limit.limit,
+            _ => false,
+        });
         (operation.verb, operation.lines) = (Verb::Force, lines);
         true
     }

@@ -312,8 +312,11 @@ end
 ---A damaged key counts as absent, so that it cannot fail every batch that it is in.
 ---@type fun(key: string): State?
 local function load_state(key)
-  local stored = redis.pcall('GET', key)
-  if type(stored) == 'table' and not stored.err:find('WRONGTYPE') then error(stored) end
+  local was_read, stored = pcall(call, 'GET', key)
+  if not was_read then
+    if (stored.err or stored):find('WRONGTYPE') then return end
+    error(stored)
+  end
   if type(stored) ~= 'string' then return end
   local ok, at, total, extra, log, holdings = pcall(cmsgpack.unpack, stored)
   ok = ok and type(at) == 'number' and type(total) == 'number' and type(extra) == 'number'

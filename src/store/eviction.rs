@@ -8,11 +8,16 @@ use super::table::{HAND_RECORD, PAGES, SWEEP_RECORD, drop_expired};
 use super::{Page, Rank, SharedData, Table, update_record};
 use crate::time::{Clock, Millis, Now, SECOND};
 
+/// Percentages of the budget. The last few are left for growth that workers have yet to report.
+const MAKE_ROOM_FROM: u64 = 92;
+const MAKE_ROOM_DOWN_TO: u64 = 91;
+const SPARE_THE_USED_UP_TO: u64 = 96;
+
 const SAMPLE_ENTRIES: usize = 256;
 const SAMPLE_BYTES: usize = 2 << 20;
 
-/// Only ranks that reach into the lowest 1/16 of a sample's bytes are evicted.
-const EVICTABLE_SHARE: usize = 16;
+/// Only ranks that reach into the lowest 1/32 of a sample's bytes are evicted.
+const EVICTABLE_SHARE: usize = 32;
 
 /// At most 1/8 of a sample's entries go at once, which keeps all pages near one size.
 const EVICTED_SHARE: usize = 8;
@@ -57,13 +62,12 @@ impl<S: SharedData> Table<S> {
         }
     }
 
-    /// Makes room if the table has passed 92% of its budget, and returns its size. The rest of the
-    /// budget covers what other workers have not reported yet.
+    /// Makes room if the table is nearly full, and returns its size.
     #[inline(never)]
     pub(super) fn keep_within_budget(&mut self, just_written: Option<u16>, now: Now) -> u64 {
         let mut size = self.report_size();
         for _ in 0..MAX_SAMPLES_AT_ONCE {
-            if size <= self.max_memory / 100 * 92 {
+            if size <= self.max_memory / 100 * MAKE_ROOM_FROM {
                 break;
             }
             let (mut sample, whole_table) = self.sample(just_written);
@@ -76,9 +80,14 @@ impl<S: SharedData> Table<S> {
             let before = bytes(&sample);
             sample.iter_mut().for_each(|page| page.retain(|entry| !entry.has_expired(now)));
             let has_enough_expired = before - bytes(&sample) > before / EXPIRED_SHARE;
-            let wanted = if has_enough_expired { 0 } else { size - self.max_memory / 100 * 91 };
-            self.evict(sample, wanted);
+            let excess = size - self.max_memory / 100 * MAKE_ROOM_DOWN_TO;
+            let spare_used_up = size <= self.max_memory / 100 * SPARE_THE_USED_UP_TO;
+            let has_little_else =
+                self.evict(sample, if has_enough_expired { 0 } else { excess }, spare_used_up);
             size = self.report_size();
+            if has_little_else && spare_used_up {
+                break;
+            }
         }
         size
     }
@@ -120,7 +129,8 @@ impl<S: SharedData> Table<S> {
     }
 
     /// Drops the lowest entries of a sample, until `wanted` bytes are free or its share is gone.
-    fn evict(&mut self, mut sample: Vec<Page>, wanted: u64) {
+    /// Returns whether the sample had little but clients that are used up.
+    fn evict(&mut self, mut sample: Vec<Page>, wanted: u64, spare_used_up: bool) -> bool {
         // Within a rank, the entries that have been longest in their page go first.
         let mut candidates = Vec::with_capacity(2 * SAMPLE_ENTRIES);
         for (page_index, page) in sample.iter().enumerate() {
@@ -132,13 +142,15 @@ impl<S: SharedData> Table<S> {
         candidates.sort_unstable();
         let share = candidates.iter().map(|&(.., size)| size).sum::<usize>() / EVICTABLE_SHARE;
         let mut below = 0;
-        let Some(&(called_for, ..)) = candidates.iter().find(|&&(.., size)| {
+        let lowest_share = candidates.iter().find(|&&(.., size)| {
             below += size;
             below > share
-        }) else {
-            return sample.iter_mut().for_each(|page| _ = self.swap(page));
-        };
-        let highest_rank = self.move_bar(called_for);
+        });
+        let called_for = lowest_share.map_or(Rank::SHADOW, |&(rank, ..)| rank);
+        let highest_rank = self.move_bar(match spare_used_up {
+            true => called_for.min(Rank::NEARLY_USED_UP),
+            false => called_for,
+        });
 
         let mut last_victim = None;
         let mut freed = 0;
@@ -164,5 +176,6 @@ impl<S: SharedData> Table<S> {
                 self.events.evicted += evicted;
             }
         }
+        called_for >= Rank::USED_UP
     }
 }

@@ -23,6 +23,7 @@ pub struct Rank(u8);
 
 impl Rank {
     pub const SHADOW: Self = Self(0);
+    pub const NEARLY_USED_UP: Self = Self(125);
     pub const USED_UP: Self = Self(126);
     /// Bans and requests in flight.
     pub const LAST_TO_GO: Self = Self(127);

@@ -28,7 +28,7 @@ fn unhex(text: &str) -> Vec<u8> {
 /// A rule for each kind of entry, with amounts that need more than 32 bits.
 fn every_kind() -> Value {
     const GIGA: u64 = 1_000_000_000;
-    let large = |algorithm, window| limit(algorithm, 50 * GIGA, window);
+    let large = |algorithm, window: &str| limit(algorithm, 50 * GIGA, window);
     let aligned = |align| with(large("fixed_window", "1d"), json!({"align": align}));
     let dear = json!({"cost": 5 * GIGA});
     let rules = [
@@ -41,6 +41,7 @@ fn every_kind() -> Value {
         ("counter", large("sliding_counter", "1m"), &dear),
         ("token", large("token_bucket", "366d"), &dear),
         ("leaky", with(limit("leaky_bucket", 6, "1m"), json!({"max_delay": "1m"})), &json!({})),
+        ("padded", (1..6).map(|days| large("fixed_window", &format!("{days}d"))).collect(), &dear),
         ("slots", limit("concurrency", 10, ""), &json!({})),
         (
             "banned",
@@ -95,6 +96,7 @@ fn format_1_opens_with_every_count_intact() {
     assert_eq!(send("/counter").remaining(), LEFT + 2_500_000_000);
     assert_eq!(send("/token").remaining(), LEFT + MOST * 20 / (366 * 86_400));
     assert_eq!(send("/leaky").held, 10_000);
+    assert_eq!(send("/padded").remaining(), LEFT);
     assert_eq!(send("/slots").remaining(), 6);
     assert_eq!(send("/banned").retry_after(), 86_400 - 14);
     assert_eq!(send("/struck").retry_after(), 86_400);

@@ -18,6 +18,14 @@ pub fn is_page(key: &Key) -> bool {
     u16::from_le_bytes([key.0[12], key.0[13]]) < PAGES
 }
 
+/// A page's length as `max_memory` counts it.
+fn unpadded(page: &[u8]) -> u64 {
+    match (page.first(), page.last_chunk()) {
+        (Some(2), Some(length)) => u32::from_le_bytes(*length).into(),
+        _ => page.len() as u64,
+    }
+}
+
 impl Store {
     pub fn page_bytes(&self) -> u64 {
         self.page_bytes.get()
@@ -43,10 +51,10 @@ impl SharedData for Store {
     }
 
     fn swap(&self, key: &Key, value: &[u8], version: Version) -> bool {
-        let before = self.data.get(key).0.len() as u64;
+        let before = unpadded(&self.data.get(key).0);
         let written = self.data.swap(key, value, version);
         if written && is_page(key) {
-            self.page_bytes.set(self.page_bytes() + value.len() as u64 - before);
+            self.page_bytes.set(self.page_bytes() + unpadded(value) - before);
             self.peak.set(self.peak.get().max(self.page_bytes()));
         }
         written

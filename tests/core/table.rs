@@ -103,6 +103,8 @@ fn a_large_table_stays_within_its_budget_among_expiring_entries() {
     let peak = proxy.store.take_peak();
     assert!((8 * MIB * 9 / 10..=8 * MIB).contains(&peak), "{peak}");
     assert!(proxy.take_events().evicted > 20_000);
+    let with_padding: usize = proxy.store.dump().iter().map(|(_, page)| page.len()).sum();
+    assert!(with_padding as u64 <= 8 * MIB * 5 / 4, "{with_padding}");
 }
 
 #[test]
