@@ -1,7 +1,7 @@
 //! Files as people really have them: several, compressed, out of order, saved on Windows.
 
 use std::io::{BufRead, BufReader, Write};
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
@@ -138,5 +138,16 @@ fn a_closed_pipe_ends_the_tool_quietly() {
     let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     BufReader::new(child.stdout.take().unwrap()).read_line(&mut String::new()).unwrap();
     let output = child.wait_with_output().unwrap();
-    assert!(output.status.success() && output.stderr.is_empty(), "{output:?}");
+    assert!(output.status.code() == Some(141) && output.stderr.is_empty(), "{output:?}");
+}
+
+#[test]
+fn a_closed_pipe_does_not_turn_a_failed_check_into_success() {
+    let folder = Replay::new(one_rule(json!({})), "").file("wrong", "rules: 7");
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    let mut command = Command::new(env!("CARGO_BIN_EXE_tidegate"));
+    command.current_dir(&folder.0).args(["check", "policy", "wrong"]).stdout(writer);
+    let output = command.output().unwrap();
+    assert!(!output.status.success(), "{output:?}");
 }

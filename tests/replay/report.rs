@@ -116,10 +116,10 @@ fn a_client_is_named_by_its_key() {
     let fields = json!({"path": "/a?user=ann", "headers": {"k": "secret", "cookie": "x=1; id=7"}});
     let log = request(0, "2001:db8::1", fields).repeat(2);
     for (key, name) in [
-        (json!("ip"), "2001:db8::/64"),
+        (json!("ip"), "ip=2001:db8::/64"),
         (json!(["header:k", "query:user"]), "header:k=secret, query:user=ann"),
         (json!(["cookie:id", "path"]), "cookie:id=7, path=/a"),
-        (json!("header:other"), "2001:db8::/64 (no header:other)"),
+        (json!("header:other"), "ip=2001:db8::/64 (no header:other)"),
         (json!([]), "everybody"),
     ] {
         let report = Replay::new(one_rule(json!({"key": key})), &log).report();

@@ -33,6 +33,10 @@ enum Command {
     Demo(demo::Args),
 }
 
+/// What a shell reports for a program that SIGPIPE ended. The work was cut short, so this is not
+/// success: `check` may not have reached the file that is wrong.
+const CLOSED_PIPE: u8 = 141;
+
 fn main() -> ExitCode {
     let result = match Command::parse() {
         Command::Check(args) => check::run(args),
@@ -44,7 +48,7 @@ fn main() -> ExitCode {
     };
     result.unwrap_or_else(|error| {
         if is_closed_pipe(&error) {
-            return ExitCode::SUCCESS;
+            return ExitCode::from(CLOSED_PIPE);
         }
         for line in format!("{error:#}").lines() {
             // With standard error gone too, the exit code is all that is left to say it.

@@ -123,7 +123,7 @@ impl<'a> Entry<'a> {
     }
 
     /// Each value of a header or property.
-    pub fn all(&self, side: Side, name: &[u8]) -> impl Iterator<Item = &'a [u8]> {
+    fn all(&self, side: Side, name: &[u8]) -> impl Iterator<Item = &'a [u8]> {
         self.values(side).filter_map(move |(other, value)| (other == name).then_some(value))
     }
 

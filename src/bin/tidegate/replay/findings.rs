@@ -1,16 +1,19 @@
 //! Puts what the passes found into one report.
 
 use anyhow::Result;
-use tidegate::policy::Policy;
+use tidegate::digest::Digest;
+use tidegate::policy::{Plan, Policy};
 
 use super::clients::{Clients, Hit};
 use super::entry::Entry;
+use super::gaps;
 use super::phrases::{count, counted, instant};
 use super::proxy::MAX_IN_FLIGHT;
 use super::report::{Client, Report, RuleReport, Skipped};
 use super::simulation::Outcome;
 use super::traffic::Traffic;
-use super::{gaps, key_text};
+
+const MAX_KEY_CHARACTERS: usize = 200;
 
 pub fn add_clients(
     rules: &mut [RuleReport],
@@ -18,16 +21,28 @@ pub fn add_clients(
     policy: &Policy,
     traffic: &mut Traffic,
 ) -> Result<()> {
-    for (index, (rule, mut clients)) in rules.iter_mut().zip(clients).enumerate() {
-        for Hit { rejected, requests, example, .. } in clients.take_hit_hardest() {
+    for (rule, mut clients) in rules.iter_mut().zip(clients) {
+        for Hit { rejected, requests, client, example } in clients.take_hit_hardest() {
             let record = traffic.entries.record_at(example)?;
-            let key = key_text::of(policy, index, &Entry::decode(&record, &traffic.fields));
+            let key = key_text(policy, client, &Entry::decode(&record, &traffic.fields));
             rule.hit_hardest.push(Client { key, requests, rejected });
         }
         (rule.clients, rule.clients_rejected) = (clients.count, clients.rejected);
         rule.limits = clients.limits;
     }
     Ok(())
+}
+
+/// The limiter knows a client only by a hash, so its name comes from one of its requests.
+fn key_text(policy: &Policy, client: Digest, request: &Entry) -> String {
+    let mut plan = Plan::default();
+    policy.plan(request, &mut plan);
+    let charge = plan.charges.iter().find(|charge| charge.client == client);
+    let text = charge.map(|charge| policy.describe_key(request, charge)).unwrap_or_default();
+    match text.char_indices().nth(MAX_KEY_CHARACTERS) {
+        Some((end, _)) => format!("{}…", &text[..end]),
+        None => text,
+    }
 }
 
 pub fn report(

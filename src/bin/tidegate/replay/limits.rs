@@ -5,10 +5,10 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
-use tidegate::algorithm::{Algorithm, Align, Limit, Window};
+use tidegate::algorithm::{Algorithm, Limit, Window};
 use tidegate::policy::Charge;
+use tidegate::policy::inspect::describe_limit;
 
-use super::phrases::{count, span};
 use super::report::LimitReport;
 
 /// Numbers each list of limits that a rule or one of its overrides applies.
@@ -77,7 +77,7 @@ impl Demand {
         let clients = self.clients_needing.values().sum();
         LimitReport {
             limit: self.limit.limit,
-            description: describe(&self.limit),
+            description: describe_limit(&self.limit),
             clients,
             least_for_nobody: self.least_rejecting_at_most(0),
             least_for_top_percent: self.least_rejecting_at_most(clients / 100),
@@ -92,25 +92,4 @@ impl Demand {
         })?;
         (least != NO_LIMIT_WOULD_DO).then_some(least)
     }
-}
-
-fn describe(limit: &Limit) -> String {
-    let window = match limit.window() {
-        Window::Span(window) => span(window),
-        Window::Month => "month".into(),
-        Window::None => return format!("{} in flight", count(limit.limit)),
-    };
-    let algorithm = match (limit.algorithm(), limit.align()) {
-        (Algorithm::FixedWindow, Align::Clock) => "fixed_window",
-        (Algorithm::FixedWindow, Align::FirstRequest) => "fixed_window from first_request",
-        (Algorithm::FixedWindow, Align::Staggered) => "fixed_window staggered",
-        (Algorithm::SlidingLog, _) => "sliding_log",
-        (Algorithm::SlidingCounter, _) => "sliding_counter",
-        (Algorithm::TokenBucket, _) => "token_bucket",
-        (Algorithm::LeakyBucket, _) => "leaky_bucket",
-        (Algorithm::Concurrency, _) => "concurrency",
-    };
-    let burst = limit.burst.filter(|_| limit.algorithm() == Algorithm::TokenBucket);
-    let burst = burst.map_or(String::new(), |burst| format!(", burst {}", count(burst)));
-    format!("{} per {window}, {algorithm}{burst}", count(limit.limit))
 }

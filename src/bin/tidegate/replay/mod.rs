@@ -13,7 +13,6 @@ mod format;
 mod gaps;
 mod html;
 mod input;
-mod key_text;
 mod least;
 mod limits;
 mod phrases;

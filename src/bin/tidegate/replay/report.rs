@@ -71,7 +71,7 @@ pub struct Client {
 #[derive(Serialize)]
 pub struct LimitReport {
     pub limit: u64,
-    /// Such as "30 per 1m, sliding_log".
+    /// Such as "30 per 1m (sliding_log)".
     pub description: String,
     pub clients: u64,
     /// Absent where no limit would do: the burst is too small.
