@@ -11,7 +11,7 @@ use tidegate::algorithm::Limit;
 use tidegate::digest::Digest;
 use tidegate::policy::Charge;
 
-use super::codec::{Decoder, put_number};
+use super::codec::{Decoder, put_number, put_word};
 use super::least::{Trial, Use};
 use super::limits::{Demand, LimitList, LimitLists, identity};
 use super::progress::Counter;
@@ -60,12 +60,13 @@ impl Ledger {
     pub fn add(&mut self, charge: &Charge, usage: Use, rejected: bool, at: Location) -> Result<()> {
         let record = &mut self.record;
         record.clear();
-        record.extend_from_slice(&charge.client.high.to_le_bytes());
-        put_number(record, at.0 << 1 | u64::from(rejected));
-        let list = self.lists.number(charge) as u64;
-        for number in [list, usage.time, usage.cost, usage.settled_cost, usage.duration] {
-            put_number(record, number);
-        }
+        put_word(record, charge.client.high);
+        put_word(record, at.0 << 1 | u64::from(rejected));
+        put_number(record, self.lists.number(charge) as u64);
+        put_word(record, usage.time);
+        put_number(record, usage.cost);
+        put_number(record, usage.settled_cost);
+        put_number(record, usage.duration);
         self.count += 1;
         self.charges.push(charge.client.low, record)
     }
@@ -76,8 +77,8 @@ impl Ledger {
         let mut counter = Counter::start(progress, "Sizing limits", self.count);
         self.charges.finish()?.for_each(|low, record, _| {
             counter.step();
-            let (high, rest) = record.split_at(size_of::<u64>());
-            census.add(Digest { low, high: u64::from_le_bytes(high.try_into()?) }, Decoder(rest));
+            let mut record = Decoder(record);
+            census.add(Digest { low, high: record.word() }, record);
             Ok(())
         })?;
         Ok(census.finish())
@@ -127,7 +128,7 @@ impl Census {
     }
 
     fn add(&mut self, client: Digest, mut record: Decoder) {
-        let location_and_verdict = record.number();
+        let location_and_verdict = record.word();
         if client != self.current.client {
             self.close_client();
             self.current =
@@ -187,8 +188,9 @@ fn uses(history: &[u8]) -> impl Iterator<Item = (usize, Use)> + Clone {
     let mut rest = Decoder(history);
     std::iter::from_fn(move || {
         (!rest.0.is_empty()).then(|| {
-            let [list, time, cost, settled_cost, duration] = std::array::from_fn(|_| rest.number());
-            (list as usize, Use { time, cost, settled_cost, duration })
+            let (list, time) = (rest.number() as usize, rest.word());
+            let (cost, settled_cost, duration) = (rest.number(), rest.number(), rest.number());
+            (list, Use { time, cost, settled_cost, duration })
         })
     })
 }

@@ -50,15 +50,19 @@ impl EntryWriter {
         self.fields.0[field.0].wanted
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn field(&mut self, field: Field, value: &[u8]) {
         if self.wants(field) && !value.is_empty() {
-            if !self.present.contains(&field) {
-                self.present.push(field);
-            }
-            put_number(&mut self.encoded, field.0 as u64);
-            put_bytes(&mut self.encoded, value);
+            self.keep(field, value);
         }
+    }
+
+    fn keep(&mut self, field: Field, value: &[u8]) {
+        if !self.present.contains(&field) {
+            self.present.push(field);
+        }
+        put_number(&mut self.encoded, field.0 as u64);
+        put_bytes(&mut self.encoded, value);
     }
 
     /// Sets the path, and the host too if the target is a whole URL, as Envoy does.
@@ -115,6 +119,7 @@ pub struct Entry<'a> {
 }
 
 impl<'a> Entry<'a> {
+    #[inline]
     pub fn decode(record: &'a [u8], fields: &'a Fields) -> Self {
         let mut encoded = Decoder(record);
         let place = Place { file: encoded.number() as usize, line: encoded.number() };

@@ -77,7 +77,7 @@ impl Fields {
 
     /// The field for a header in any letter case, if the policy reads it.
     pub fn header(&self, side: Side, name: &[u8]) -> Option<Field> {
-        self.position(side, name).filter(|&index| self.0[index].wanted).map(Field)
+        self.position_among(|slot| slot.wanted, side, name).map(Field)
     }
 
     /// How many requests had this header or property.
@@ -86,10 +86,21 @@ impl Fields {
     }
 
     fn position(&self, side: Side, name: &[u8]) -> Option<usize> {
-        if side == Side::Request && name.eq_ignore_ascii_case(b"host") {
-            return Some(Field::HOST.0);
-        }
-        self.0.iter().position(|slot| slot.side == side && slot.name.eq_ignore_ascii_case(name))
+        self.position_among(|_| true, side, name)
+    }
+
+    #[inline]
+    fn position_among(
+        &self,
+        is_candidate: impl Fn(&Slot) -> bool,
+        side: Side,
+        name: &[u8],
+    ) -> Option<usize> {
+        let is_host = side == Side::Request && name.eq_ignore_ascii_case(b"host");
+        let name = if is_host { FIXED[Field::HOST.0].1 } else { name };
+        self.0.iter().position(|slot| {
+            is_candidate(slot) && slot.side == side && slot.name.eq_ignore_ascii_case(name)
+        })
     }
 }
 

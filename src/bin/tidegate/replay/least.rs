@@ -49,19 +49,16 @@ impl Trial {
             limit.limit = amount;
             self.peak(&limit, uses.clone())
         };
+        // The limit is the rate of refill too, so what is in use depends on it.
+        if matches!(shape.algorithm(), Algorithm::TokenBucket | Algorithm::LeakyBucket) {
+            return least_that_passes(|amount| peak_under(amount).is_some());
+        }
         let mut least = peak_under(MAX_AMOUNT)?;
-        match shape.algorithm() {
-            // The limit is the rate of refill too, so what is in use depends on it.
-            Algorithm::TokenBucket | Algorithm::LeakyBucket => {
-                return Some(least_that_passes(|amount| peak_under(amount).is_some()));
+        // A large limit merges entries, which a small one tells apart.
+        if shape.algorithm() == Algorithm::SlidingLog {
+            while let Some(lower) = peak_under(least - 1) {
+                least = lower;
             }
-            // A large limit merges entries, which a small one tells apart.
-            Algorithm::SlidingLog => {
-                while let Some(lower) = peak_under(least - 1) {
-                    least = lower;
-                }
-            }
-            Algorithm::FixedWindow | Algorithm::SlidingCounter | Algorithm::Concurrency => {}
         }
         Some(least)
     }
@@ -107,15 +104,18 @@ impl Trial {
     }
 }
 
-/// Doubles, then halves the gap. The largest limit is known to pass.
-fn least_that_passes(mut passes: impl FnMut(u64) -> bool) -> u64 {
+/// Doubles, then halves the gap. `None` if even the largest limit fails.
+fn least_that_passes(mut passes: impl FnMut(u64) -> bool) -> Option<u64> {
     let (mut failing, mut passing) = (0, 1);
-    while passing < MAX_AMOUNT && !passes(passing) {
+    while !passes(passing) {
+        if passing == MAX_AMOUNT {
+            return None;
+        }
         (failing, passing) = (passing, (2 * passing).min(MAX_AMOUNT));
     }
     while passing - failing > 1 {
         let middle = failing.midpoint(passing);
         *(if passes(middle) { &mut passing } else { &mut failing }) = middle;
     }
-    passing
+    Some(passing)
 }

@@ -43,7 +43,7 @@ impl Sorter {
         Self { run_bytes, pending: Vec::new(), index: Vec::new(), sorted }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, key: u64, record: &[u8]) -> Result<()> {
         self.index.push((key, self.pending.len() as u32));
         self.pending.extend_from_slice(&key.to_le_bytes());

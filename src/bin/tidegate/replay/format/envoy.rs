@@ -11,11 +11,15 @@ use super::{Micros, Skip, rfc3339};
 use crate::replay::entry::EntryWriter;
 use crate::replay::fields::Field;
 
-pub fn parse(line: &[u8], entry: &mut EntryWriter) -> Result<Micros, Skip> {
+pub fn parse(
+    line: &[u8],
+    times: &mut rfc3339::Parser,
+    entry: &mut EntryWriter,
+) -> Result<Micros, Skip> {
     let mut line = Scanner(&line[1..]);
     let time = line.until(b']').ok_or(Skip::UnknownFormat)?;
     let (method, target) = line.request_line()?;
-    let time = rfc3339(time)?;
+    let time = times.parse(time)?;
     entry.field(Field::METHOD, method);
     if let Some(target) = given(target) {
         entry.target(target);
@@ -38,13 +42,12 @@ fn after_status(mut line: Scanner, entry: &mut EntryWriter) -> Option<()> {
     let forwarded_for = until_closing_quote(&mut line)?;
     line.open_quote()?;
 
-    let last_quote = memchr::memrchr(b'"', line.0)?;
-    let mut istio_fields = Scanner(&line.0[last_quote + 1..]);
-    line.0 = &line.0[..last_quote];
+    let mut istio_fields = Scanner(line.back_until(b'"')?);
     let _upstream = last_quoted(&mut line)?;
     let (host, request_id) = (last_quoted(&mut line)?, last_quoted(&mut line)?);
 
-    let [route, _server_name, remote] = std::array::from_fn(|_| istio_fields.last_word());
+    let (route, _server_name) = (istio_fields.last_word(), istio_fields.last_word());
+    let remote = istio_fields.last_word();
     if !entry.address(remote) {
         // At the edge, Envoy adds its peer's address to the end.
         entry.address(address::from_end([forwarded_for].into_iter(), 1).unwrap_or_default());
@@ -67,22 +70,31 @@ fn after_status(mut line: Scanner, entry: &mut EntryWriter) -> Option<()> {
 /// Whether these are Envoy's `flags received sent duration upstream_time`.
 fn has_sizes_after_flags(fields: &[u8]) -> bool {
     let mut fields = Scanner(fields);
-    let [_flags, received, sent] = std::array::from_fn(|_| fields.word());
-    number(received).and(number(sent)).is_some()
+    let _flags = fields.word();
+    number(fields.word()).is_some() && number(fields.word()).is_some()
 }
 
 /// Takes the rest of a quoted field, which ends at a quotation mark before a space.
+#[inline]
 fn until_closing_quote<'a>(line: &mut Scanner<'a>) -> Option<&'a [u8]> {
     let rest = line.0;
-    let end = memchr::memchr_iter(b'"', rest).find(|at| rest.get(at + 1) == Some(&b' '))?;
-    line.0 = &rest[end + 1..];
-    Some(&rest[..end])
+    loop {
+        line.until(b'"')?;
+        if line.0.starts_with(b" ") {
+            return Some(&rest[..rest.len() - line.0.len() - 1]);
+        }
+    }
 }
 
 /// Takes `" "field` off the end.
+#[inline]
 fn last_quoted<'a>(line: &mut Scanner<'a>) -> Option<&'a [u8]> {
     let rest = line.0;
-    let quote = memchr::memrchr_iter(b'"', rest).find(|&at| rest[..at].ends_with(b"\" "))?;
-    line.0 = &rest[..quote - 2];
-    Some(&rest[quote + 1..])
+    loop {
+        line.back_until(b'"')?;
+        if let Some(before) = line.0.strip_suffix(b"\" ") {
+            line.0 = before;
+            return Some(&rest[before.len() + 3..]);
+        }
+    }
 }

@@ -9,11 +9,15 @@ use super::{Micros, Skip, rfc3339, within_the_clock};
 use crate::replay::entry::EntryWriter;
 use crate::replay::fields::{Field, Side};
 
-pub fn parse(line: &[u8], entry: &mut EntryWriter) -> Result<Micros, Skip> {
+pub fn parse(
+    line: &[u8],
+    times: &mut rfc3339::Parser,
+    entry: &mut EntryWriter,
+) -> Result<Micros, Skip> {
     // Checked once for the line, which is quicker than once for each string.
     let line = str::from_utf8(line).map_err(|_| Skip::BadJson)?;
     let mut json = serde_json::Deserializer::from_str(line);
-    let time = json.deserialize_map(Line(entry)).and_then(|time| json.end().map(|()| time));
+    let time = json.deserialize_map(Line(entry, times)).and_then(|time| json.end().map(|()| time));
     time.map_err(|error| if error.is_data() { Skip::JsonType } else { Skip::BadJson })?
 }
 
@@ -49,7 +53,7 @@ fn key_named(name: &str) -> Option<Key> {
     })
 }
 
-struct Line<'a>(&'a mut EntryWriter);
+struct Line<'a>(&'a mut EntryWriter, &'a mut rfc3339::Parser);
 
 impl<'de> Visitor<'de> for Line<'_> {
     type Value = Result<Micros, Skip>;
@@ -59,13 +63,15 @@ impl<'de> Visitor<'de> for Line<'_> {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
-        let (entry, mut time) = (self.0, Err(Skip::NoTime));
+        let (Self(entry, times), mut time) = (self, Err(Skip::NoTime));
         while let Some(key) = map.next_key_seed(Name(key_named))? {
             match key {
-                Some(Key::Time) => time = map.next_value::<Quantity>()?.time(),
-                Some(Key::Status) => entry.status = map.next_value::<Quantity>()?.whole_number(),
+                Some(Key::Time) => time = map.next_value_seed(QuantityVisitor(times))?.time(),
+                Some(Key::Status) => {
+                    entry.status = map.next_value_seed(QuantityVisitor(times))?.whole_number()
+                }
                 Some(Key::Duration) => {
-                    entry.duration = map.next_value::<Quantity>()?.whole_number()
+                    entry.duration = map.next_value_seed(QuantityVisitor(times))?.whole_number()
                 }
                 Some(Key::Address) => {
                     map.next_value_seed(&mut Each(|ip: &[u8]| _ = entry.address(ip)))?
@@ -214,15 +220,17 @@ impl Quantity {
     }
 }
 
-impl<'de> de::Deserialize<'de> for Quantity {
-    fn deserialize<D: Deserializer<'de>>(json: D) -> Result<Self, D::Error> {
-        json.deserialize_any(QuantityVisitor)
+struct QuantityVisitor<'a>(&'a mut rfc3339::Parser);
+
+impl<'de> DeserializeSeed<'de> for QuantityVisitor<'_> {
+    type Value = Quantity;
+
+    fn deserialize<D: Deserializer<'de>>(self, json: D) -> Result<Quantity, D::Error> {
+        json.deserialize_any(self)
     }
 }
 
-struct QuantityVisitor;
-
-impl Visitor<'_> for QuantityVisitor {
+impl Visitor<'_> for QuantityVisitor<'_> {
     type Value = Quantity;
 
     fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
@@ -232,7 +240,7 @@ impl Visitor<'_> for QuantityVisitor {
     fn visit_str<E>(self, text: &str) -> Result<Quantity, E> {
         let text = text.trim_ascii();
         let number = text.parse().ok().filter(|number: &f64| number.is_finite());
-        Ok(number.map_or_else(|| Quantity::Time(rfc3339(text.as_bytes())), Quantity::Number))
+        Ok(number.map_or_else(|| Quantity::Time(self.0.parse(text.as_bytes())), Quantity::Number))
     }
 
     fn visit_u64<E>(self, number: u64) -> Result<Quantity, E> {

@@ -3,6 +3,7 @@
 mod common;
 mod envoy;
 mod json;
+mod rfc3339;
 mod scan;
 
 use jiff::Timestamp;
@@ -51,22 +52,18 @@ impl Skip {
 #[derive(Default)]
 pub struct Parser {
     common: common::Parser,
+    times: rfc3339::Parser,
 }
 
 impl Parser {
     /// Writes the line's fields to `entry`, and gives its time.
     pub fn parse(&mut self, line: &[u8], entry: &mut EntryWriter) -> Result<Micros, Skip> {
         match line.first() {
-            Some(b'{') => json::parse(line, entry),
-            Some(b'[') => envoy::parse(line, entry),
+            Some(b'{') => json::parse(line, &mut self.times, entry),
+            Some(b'[') => envoy::parse(line, &mut self.times, entry),
             _ => self.common.parse(line, entry),
         }
     }
-}
-
-fn rfc3339(text: &[u8]) -> Result<Micros, Skip> {
-    static PARSER: jiff::fmt::temporal::DateTimeParser = jiff::fmt::temporal::DateTimeParser::new();
-    PARSER.parse_timestamp(text).map_err(|_| Skip::BadTime).and_then(micros_of)
 }
 
 fn micros_of(time: Timestamp) -> Result<Micros, Skip> {
