@@ -24,7 +24,8 @@ use crate::time::{MICROS_PER_MILLI, Micros, Now};
 /// batch would overflow the stack.
 const MAX_STREAMS_AT_ONCE: usize = 48;
 
-/// The gate gives up on a call long before this. Envoy's own timeout only frees the connection.
+/// The gate gives up on a call long before this, unless its own worker is what is slow. Envoy's
+/// timeout only frees the connection.
 const CALL_TIMEOUT_MARGIN: Duration = Duration::from_secs(20);
 
 thread_local! {

@@ -1,7 +1,9 @@
 //! One limit across many proxies, counted in Redis. No I/O: calls and replies pass through as bytes.
 //!
-//! This module decides which way each request goes. `outbox` gets operations to Redis and back.
+//! This module decides which way each request goes. `outbox` gets operations to Redis, and `answers`
+//! deals with what comes back.
 
+mod answers;
 mod caller;
 mod lease;
 mod link;
