@@ -14,7 +14,9 @@ use crate::rig::{MAIN, Rig, STATS_LAG, one_worker};
 use crate::{Bench, Row, filters};
 
 /// Most of the million come over HTTP/2, which is quicker. The timed ones come among them, over HTTP/1.1.
-const UNTIMED: u64 = 900_000;
+const UNTIMED: u64 = 850_000;
+const PACED: u64 = 50_000;
+const PACED_RATE: u32 = 5_000;
 const TIMED: u64 = 100_000;
 
 /// With this many rules, a request makes as many entries, and the table fills that much sooner.
@@ -55,27 +57,33 @@ fn evicted(rig: &Rig) -> Figure {
         .target(Target::AtMost(0.0))
 }
 
-/// Sends a million new clients. Returns the memory for each, and p99 while they came.
-fn arrive(rig: &Rig, listener: &str) -> Result<[Figure; 2]> {
+/// Sends a million new clients. Returns the memory for each, and p99 while they came: at a rate
+/// that leaves Envoy time to spare, and flat out, where latency is just the queue for its core.
+fn arrive(rig: &Rig, listener: &str) -> Result<[Figure; 3]> {
     const STEPS: u64 = 50;
     let resident = warm_resident_bytes(rig, listener)?;
     let mut untimed = connect(rig, listener, clients(UNTIMED, "untimed").over(Protocol::Http2))?;
-    let mut timed = connect(rig, listener, clients(TIMED, "timed"))?;
-    let mut bare = connect(rig, MAIN, clients(TIMED, "timed"))?;
-    let (mut filtered_times, mut bare_times) = (Tally::default(), Tally::default());
+    let mut timed = Vec::new();
+    for (name, reply) in [(listener, Reply::allowed(AMPLE)), (MAIN, Reply::UNLIMITED)] {
+        let paced = rig.load(name, clients(PACED, "paced"), 32, Pace::PerSecond(PACED_RATE))?;
+        timed.push((paced, PACED, reply, Tally::default()));
+        timed.push((connect(rig, name, clients(TIMED, "timed"))?, TIMED, reply, Tally::default()));
+    }
     for _ in 0..STEPS {
         untimed.run(Amount::Requests(UNTIMED / STEPS))?.all(Reply::allowed(AMPLE))?;
-        filtered_times.add(timed.run(Amount::Requests(TIMED / STEPS))?.all(Reply::allowed(AMPLE))?);
-        bare_times.add(bare.run(Amount::Requests(TIMED / STEPS))?.all(Reply::UNLIMITED)?);
+        for (load, count, reply, times) in &mut timed {
+            times.add(load.run(Amount::Requests(*count / STEPS))?.all(*reply)?);
+        }
     }
-    let p99 = Figure::new("p99 as they arrive", filtered_times.latency_ms(0.99), "ms");
+    let each = (rig.resident_bytes()? - resident) / (UNTIMED + PACED + TIMED) as f64;
+    let p99 = |name, index: usize| {
+        Figure::new(name, timed[index].3.latency_ms(0.99), "ms")
+            .against("no filter", timed[index + 2].3.latency_ms(0.99))
+    };
     Ok([
-        Figure::new(
-            "resident",
-            (rig.resident_bytes()? - resident) / (UNTIMED + TIMED) as f64,
-            "bytes each",
-        ),
-        p99.against("no filter", bare_times.latency_ms(0.99)),
+        Figure::new("resident", each, "bytes each"),
+        p99("p99 as they arrive, 5,000 a second", 0),
+        p99("p99 as they arrive, flat out", 1),
     ])
 }
 
@@ -88,7 +96,7 @@ fn million(bench: &Bench) -> Result<Vec<Figure>> {
         tidegate("reference", one_rule(json!({}))),
     ];
     let rig = Rig::start(bench, one_worker(), &filters)?;
-    let [resident, p99] = arrive(&rig, "tidegate")?;
+    let [resident, paced_p99, p99] = arrive(&rig, "tidegate")?;
     let again = connect(&rig, "strict", clients(TIMED, "timed").over(Protocol::Http2))?
         .run(Amount::Requests(TIMED))?;
 
@@ -108,6 +116,7 @@ fn million(bench: &Bench) -> Result<Vec<Figure>> {
     let [bare, many, one] = &series[..] else { unreachable!() };
     Ok(vec![
         resident.target(Target::AtMost(40.0)),
+        paced_p99.target(Target::AtMost(2.0)),
         p99.target(Target::AtMost(2.0)),
         Figure::new(
             "forgotten, of a tenth asked again",

@@ -76,10 +76,15 @@ fn replay(bench: &Bench, format: Format, gzip: bool) -> Result<Vec<Figure>> {
     } else {
         logs::write(format, LINES, log)?;
     }
-    let seconds = folder.median_seconds(bench, &["replay", "policy.json", "log", "--json"])?;
-    folder.check_report(LINES)?;
-    let speed = Figure::new("", LINES as f64 / seconds, "lines/s");
-    Ok(vec![speed.target((!gzip).then_some(Target::AtLeast(1e6)))])
+    let one_rule = json!({"rules": site()["rules"][0]});
+    let speeds = [("one rule", one_rule), ("three rules", site())].map(|(name, policy)| {
+        fs::write(folder.path().join("policy.json"), policy.to_string())?;
+        let seconds = folder.median_seconds(bench, &["replay", "policy.json", "log", "--json"])?;
+        folder.check_report(LINES)?;
+        let speed = Figure::new(name, LINES as f64 / seconds, "lines/s");
+        Ok(speed.target((!gzip).then_some(Target::AtLeast(1e6))))
+    });
+    speeds.into_iter().collect()
 }
 
 fn long_replay(bench: &Bench) -> Result<Vec<Figure>> {
