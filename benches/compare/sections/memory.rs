@@ -76,7 +76,7 @@ fn arrive(rig: &Rig, listener: &str) -> Result<[Figure; 3]> {
         }
     }
     let each = (rig.resident_bytes()? - resident) / (UNTIMED + PACED + TIMED) as f64;
-    let p99 = |name, index: usize| {
+    let mut p99 = |name, index: usize| {
         Figure::new(name, timed[index].3.latency_ms(0.99), "ms")
             .against("no filter", timed[index + 2].3.latency_ms(0.99))
     };
