@@ -109,7 +109,7 @@ impl ReplyHeaders {
 }
 
 impl Headers for ReplyHeaders {
-    /// A policy cannot name a header that the filter sends itself, so no name comes twice.
+    /// The responder sets no name twice, so there is nothing to replace.
     #[inline(never)]
     fn set(&mut self, name: &str, value: &[u8]) {
         self.sizes

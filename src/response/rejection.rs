@@ -6,7 +6,7 @@ use super::{Headers, Responder, Wording, escape, push_number};
 use crate::algorithm::Verdict;
 use crate::aside::aside;
 use crate::limiter::{Line, Role, Standing, Tab};
-use crate::policy::{BadRequest, BadRequestCause, Piece, Response, Rule};
+use crate::policy::{BadRequest, BadRequestCause, Piece, Response, Rule, Template};
 use crate::time::{Clock, END_OF_TIME, Now, SECOND};
 
 const PROBLEM_JSON: &[u8] = b"application/problem+json";
@@ -44,7 +44,10 @@ impl Responder {
         match (&tab.bad_request, tab.deciding_line()) {
             (Some(bad_request), _) => aside(|| self.bad_request(bad_request, headers, reply)),
             (None, Some(line)) if tab.standing == Standing::Rejected => {
-                self.quota_headers(tab, || now, headers);
+                match self.policy.rules[line.rule].response.headers.as_slice() {
+                    [] => self.quota_headers(tab, || now, headers),
+                    own => aside(|| self.quota_headers(tab, || now, &mut Except { own, headers })),
+                }
                 self.over_limit(tab, line, now, rng, headers, reply);
             }
             (None, _) => aside(|| self.unavailable(tab, headers, reply)),
@@ -169,6 +172,24 @@ impl Rejection {
             push_number(&mut self.body, seconds);
         }
         self.body.push(b'}');
+    }
+}
+
+/// Leaves out the headers that a rule writes itself, so that none is sent twice.
+struct Except<'a, H> {
+    own: &'a [(String, Template)],
+    headers: &'a mut H,
+}
+
+impl<H: Headers> Headers for Except<'_, H> {
+    fn set(&mut self, name: &str, value: &[u8]) {
+        if self.own.iter().all(|(own, _)| own != name) {
+            self.headers.set(name, value);
+        }
+    }
+
+    fn claim(&mut self, name: &str, urgency: u64) -> bool {
+        self.headers.claim(name, urgency)
     }
 }
 

@@ -258,7 +258,9 @@ pub struct Reply {
 
 impl Headers for Reply {
     fn set(&mut self, name: &str, value: &[u8]) {
-        self.headers.insert(name.to_owned(), String::from_utf8(value.to_vec()).unwrap());
+        let earlier =
+            self.headers.insert(name.to_owned(), String::from_utf8(value.to_vec()).unwrap());
+        assert_eq!(earlier, None, "Envoy would send {name} twice");
     }
 }
 

@@ -87,6 +87,13 @@ fn placeholders_are_escaped_for_the_content_type() {
 }
 
 #[test]
+fn a_rules_own_header_replaces_the_quota_header_of_that_name() {
+    let reply = rejection("api", json!({"headers": {"X-RateLimit-Limit": "{limit} a minute"}}));
+    assert_eq!(reply.header("x-ratelimit-limit"), Some("30 a minute"));
+    assert_eq!(reply.header("x-ratelimit-remaining"), Some("0"));
+}
+
+#[test]
 fn a_name_stays_printable_in_headers_and_the_access_log() {
     let response =
         json!({"headers": {"X-Why": "{rule}/{limit}/{retry_after}"}, "quota_headers": "ietf"});
