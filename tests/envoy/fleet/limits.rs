@@ -142,11 +142,14 @@ fn overdraft_exceeds_a_limit_by_at_most_that_many_for_each_proxy() {
 #[test]
 fn requests_within_the_overdraft_do_not_wait_and_are_counted_afterwards() {
     let fleet = Setup::new([rule("r", hourly(10))]).redis(json!({"overdraft": 4})).start();
+    // One connection, and so one worker: another's request could reach Redis ahead of the four.
+    let mut connection = fleet.nth(0).connect();
+    let mut passes =
+        |times| passed(&Vec::from_iter((0..times).map(|_| connection.send(&call("r", "a")))));
     fleet.redis.stall();
-    assert_eq!(fleet.nth(0).passes(&call("r", "a"), 4), 4);
+    assert_eq!(passes(4), 4);
     fleet.redis.resume();
-    // This one needs Redis, and its answer comes after the four have been reported.
-    assert_eq!(fleet.nth(0).passes(&call("r", "a"), 20), 6);
+    assert_eq!(passes(20), 6);
     let passes = fleet.nth(1).passes(&call("r", "a"), 20);
     assert!(passes <= 4, "{passes} more passed");
 }
