@@ -146,7 +146,11 @@ impl<S: SharedData> Table<S> {
             below += size;
             below > share
         });
-        let called_for = lowest_share.map_or(Rank::SHADOW, |&(rank, ..)| rank);
+        // A sample that was another worker's, or had all expired, says nothing of where the bar belongs.
+        let Some(&(called_for, ..)) = lowest_share else {
+            sample.iter_mut().for_each(|page| _ = self.swap(page));
+            return false;
+        };
         let highest_rank = self.move_bar(match spare_used_up {
             true => called_for.min(Rank::NEARLY_USED_UP),
             false => called_for,
