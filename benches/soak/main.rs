@@ -115,7 +115,7 @@ fn claims(envoy: &Envoy, cycles: &Cycles, stress: &Stress) -> Vec<(&'static str,
         *statuses.entry(*status).or_default() += count;
     }
     let server_errors = server_errors(envoy);
-    let (Witnesses { exceeded, overshot, .. }, starved) = (witnesses, witnesses.starved());
+    let (exceeded, starved) = (&witnesses.exceeded, witnesses.starved());
     let quarter = |index: usize| {
         let samples = &resident[resident.len() * index / 4..resident.len() * (index + 1) / 4];
         samples.iter().sum::<f64>() / samples.len() as f64
@@ -130,14 +130,9 @@ fn claims(envoy: &Envoy, cycles: &Cycles, stress: &Stress) -> Vec<(&'static str,
             server_errors == 0 && statuses.keys().all(|status| [200, 429].contains(status)),
         ),
         (
-            "A proxy's limits are exact, and a client that is used up stays rejected",
+            "No client gets more than its limit",
             format!("{} clients pressed; over: {exceeded:?}", witnesses.count()),
             exceeded.is_empty(),
-        ),
-        (
-            "Under 2% of clients overshoot a fleet limit as Redis becomes late",
-            format!("{overshot:?}"),
-            overshot.len() * 50 < witnesses.count(),
         ),
         ("Every client gets its limit", format!("short: {starved:?}"), starved.is_empty()),
         (

@@ -10,11 +10,7 @@ use crate::stress::FloodPause;
 pub struct Witnesses {
     pub statuses: BTreeMap<u16, u64>,
     admitted: BTreeMap<String, u64>,
-    /// Clients of a proxy's rule that got too much, and any that got more after being used up.
     pub exceeded: Vec<String>,
-    /// Clients of a fleet rule that got too much in one burst. That can happen if Redis answers some
-    /// of the burst while the proxy decides the rest by itself.
-    pub overshot: Vec<String>,
 }
 
 impl Witnesses {
@@ -45,11 +41,9 @@ impl Witnesses {
                 if in_flight { format!(" press {}", self.admitted.len()) } else { String::new() };
             let client = format!("{rule} cycle {cycle}{press}");
             let total = self.admitted.entry(client.clone()).or_default();
-            let may_overshoot = scope == "fleet" && *total < WITNESS_LIMIT;
             *total += admitted;
             if admitted > 0 && *total > WITNESS_LIMIT {
-                let list = if may_overshoot { &mut self.overshot } else { &mut self.exceeded };
-                list.push(format!("{client}: {total}"));
+                self.exceeded.push(format!("{client}: {total}"));
             }
         }
     }

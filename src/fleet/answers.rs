@@ -1,5 +1,6 @@
 //! What a worker does with Redis's answers, and when none comes.
 
+use super::local_copy::Update;
 use super::mirror::Mirror;
 use super::post::Fate;
 use super::wire::{self, Operation, RECEIPT_LIFE, Reading, Verb};
@@ -11,6 +12,16 @@ use crate::policy::OnError;
 use crate::time::{Clock, Micros, Millis, Now, SECOND};
 
 const REPEAT_REFUSAL_FOR: Millis = SECOND;
+
+/// What holds for all the operations of an answered message.
+#[derive(Clone, Copy)]
+struct Reply {
+    /// When Redis ran it.
+    applied: Millis,
+    may_have_overtaken: bool,
+    /// How many of this worker's earlier messages have no answer yet.
+    earlier_unanswered: usize,
+}
 
 impl<H: Host> Fleet<H> {
     /// Ends the wait of requests that Redis has not answered by `turn`, on the turn clock.
@@ -88,13 +99,15 @@ impl<H: Host> Fleet<H> {
         if let Fate::Answered { answer, may_have_overtaken } = fate
             && let Some((applied, readings)) = wire::decode(&operations, answer)
         {
+            let reply = Reply { applied, may_have_overtaken, earlier_unanswered: index };
             for (operation, reading) in operations.into_iter().zip(&readings) {
-                self.absorb(limiter, operation, reading, applied, may_have_overtaken, now);
+                self.absorb(limiter, operation, reading, reply, now);
             }
             return;
         }
         let turn = self.caller.clock.at(self.host.steady_clock());
         for mut operation in operations {
+            self.forget_posted(limiter, &operation, now);
             if !matches!(fate, Fate::NeverSent) {
                 // A slot may have been taken, or not freed. Under a holder that is given up, it lapses.
                 limiter.holder = self.rng.u32(..);
@@ -135,31 +148,34 @@ impl<H: Host> Fleet<H> {
         limiter: &mut Limiter<H>,
         mut operation: Operation,
         reading: &Reading,
-        applied: Millis,
-        may_have_overtaken: bool,
+        reply: Reply,
         now: Now,
     ) {
         match operation.verb {
             Verb::Take | Verb::Force => {}
             Verb::Charge => {
-                let line = &operation.lines[..1];
-                let mirror = Mirror::new(&mut limiter.counters, line, &reading.snapshots, applied);
-                return mirror.update_copy(limiter, line, 0, true, now);
+                let lines = &operation.lines[..1];
+                let mirror =
+                    Mirror::new(&mut limiter.counters, lines, &reading.snapshots, reply.applied);
+                let update = Update { operation: &operation, start: 0, lines, mirror, admitted: 0 };
+                self.update_copy(limiter, update, now);
+                return;
             }
-            _ => return,
+            _ => return self.forget_posted(limiter, &operation, now),
         }
-        let mut requests = vec![std::mem::take(&mut operation.lines); operation.requests];
-        self.replay(limiter, &operation, &mut requests, reading, applied, now);
+        let mut requests = vec![operation.lines.clone(); operation.requests];
+        let kept = self.replay(limiter, &operation, &mut requests, reading, reply, now);
         if operation.is_abandoned {
-            return self.withdraw(limiter, &requests[0], reading.admitted, now);
+            self.forget_posted(limiter, &operation, now);
         }
+        self.withdraw(limiter, &requests[0], reading.admitted - kept, now);
         let is_doubtful = |lines: &Vec<Line>| {
             let mut rejecting = lines.iter().filter(|line| line.verdict.rejects());
             rejecting.all(|line| {
                 line.role == Role::Limit && (line.is_slot() || line.limit.is_refundable)
             })
         };
-        if may_have_overtaken
+        if reply.may_have_overtaken
             && operation.retry_at.is_none()
             && reading.admitted < operation.tickets.len()
             && requests.last().is_some_and(is_doubtful)
@@ -171,25 +187,27 @@ impl<H: Host> Fleet<H> {
             if !admitted && !lines.iter().any(|line| line.verdict.rejects()) {
                 lines[0].verdict = Verdict::Wait(1);
             }
-            self.answers.push_back(Answer {
-                ticket,
-                asked: operation.made,
-                outcome: Outcome::Decided(lines, admitted),
-            });
+            let is_withdrawn = admitted && index >= kept;
+            let outcome =
+                if is_withdrawn { Outcome::Unanswered } else { Outcome::Decided(lines, admitted) };
+            self.answers.push_back(Answer { ticket, asked: operation.made, outcome });
         }
     }
 
-    /// Fills in the lines of each of an operation's requests, and keeps what the answer says of each client.
+    /// Fills in the lines of each of an operation's requests, and keeps what the answer says of each
+    /// client. Returns for how many requests Redis's admission stands.
     fn replay(
         &mut self,
         limiter: &mut Limiter<H>,
         operation: &Operation,
         requests: &mut [Vec<Line>],
         reading: &Reading,
-        applied: Millis,
+        reply: Reply,
         now: Now,
-    ) {
-        let (is_behind, mut start) = (self.is_behind(self.host.steady_clock()), 0);
+    ) -> usize {
+        let applied = reply.applied;
+        let mut kept = if operation.is_abandoned { 0 } else { reading.admitted };
+        let mut start = 0;
         for &granted in &reading.granted {
             let size = requests[0][start..].chunk_by(same_counters).next().map_or(0, <[Line]>::len);
             let group = start..start + size;
@@ -205,7 +223,7 @@ impl<H: Host> Fleet<H> {
                 );
             }
 
-            let last = &requests[requests.len() - 1][group];
+            let last = &requests[requests.len() - 1][group.clone()];
             if let Some(request) =
                 operation.leases.iter().find(|request| request.client == last[0].client)
             {
@@ -222,18 +240,25 @@ impl<H: Host> Fleet<H> {
                 continue;
             }
             // The copy was charged for a request on overdraft when it was admitted.
-            let admitted = if operation.verb == Verb::Take { reading.admitted } else { 0 };
-            mirror.update_copy(
-                limiter,
-                last,
-                admitted,
-                is_behind || operation.verb == Verb::Force,
-                now,
-            );
+            let admitted = if operation.verb == Verb::Take { kept } else { 0 };
+            let update = Update { operation, start: group.start, lines: last, mirror, admitted };
+            let withdrawn = admitted - self.update_copy(limiter, update, now);
+            if withdrawn > 0 {
+                kept -= withdrawn;
+                let earlier = requests[0][..group.start].iter();
+                let mut earlier: Vec<_> = earlier
+                    .map(|line| Line { in_redis: false, ..times(line, withdrawn) })
+                    .collect();
+                limiter.undo(&mut earlier, now);
+            }
             if reading.admitted > 0 {
                 limiter.refusals.forget(last[0].client);
             }
-            if last.iter().any(|line| line.verdict.rejects()) {
+            // An earlier request may be what filled the counter. If that one times out, it must not
+            // be rejected on account of its own charge.
+            if last.iter().any(|line| line.verdict.rejects())
+                && !self.outbox.asks_about(last[0].client, reply.earlier_unanswered)
+            {
                 let seen = Now::from(applied.min(now.on(Clock::Redis)));
                 limiter.refusals.remember(
                     &limiter.policy.rules[last[0].rule],
@@ -243,6 +268,7 @@ impl<H: Host> Fleet<H> {
                 );
             }
         }
+        kept
     }
 
     /// Takes back what Redis charged for requests that were decided without its answer. Those that
@@ -254,11 +280,13 @@ impl<H: Host> Fleet<H> {
             // If the client is used up here, the charge stands for requests that another worker
             // admitted, whose own charges may have found the counter full.
             let is_final = !line.is_slot() && !line.limit.is_refundable;
-            let is_used_up = self.on_error != OnError::Reject
-                && is_final
-                && !limiter.peek(&mut [Line { amount: 1, ..line.clone() }], now);
+            let is_used_up = self.on_error != OnError::Reject && is_final && {
+                let mut copy = limiter.table.read(line.client);
+                limiter.counters.used(&mut copy, &line, now.on(line.clock)) >= line.limit.capacity()
+            };
             if line.amount > 0 && !is_used_up {
-                self.outbox.notes.push(Operation::new(Verb::GiveBack, vec![line], 0));
+                let give_back = Operation::new(Verb::GiveBack, vec![line], 0);
+                self.outbox.notes.push(Operation { is_withdrawal: true, ..give_back });
                 self.outbox.is_urgent = true;
             }
         }

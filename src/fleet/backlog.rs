@@ -27,7 +27,7 @@ struct Charge {
     amount: u64,
 }
 
-struct Debt {
+pub struct Debt {
     /// Its amount is that of the first request, and its mark that of the latest.
     line: Line,
     charges: Vec<Charge>,
@@ -63,7 +63,7 @@ impl Debt {
     }
 
     /// `used` says what a counter holds in the proxy's own copy.
-    fn into_operation(self, now: Millis, used: &mut dyn FnMut(&Line) -> u64) -> Operation {
+    pub fn into_operation(self, now: Millis, used: &mut dyn FnMut(&Line) -> u64) -> Operation {
         let mut lines = Vec::with_capacity(self.charges.len());
         for Charge { mark, amount } in self.charges {
             let mut line = Line { mark, amount, ..self.line.clone() };
@@ -194,22 +194,21 @@ impl Backlog {
         }
     }
 
-    /// Takes out the charges of up to `most` counters for which `is_ready` holds.
+    /// Takes out the debts of up to `most` counters for which `is_ready` holds.
     pub fn take(
         &mut self,
         most: usize,
         now: Millis,
-        is_ready: &dyn Fn(&Line) -> bool,
-        used: &mut dyn FnMut(&Line) -> u64,
-    ) -> Vec<Operation> {
-        let mut operations = Vec::new();
+        is_ready: &mut dyn FnMut(&Line) -> bool,
+    ) -> Vec<Debt> {
+        let mut debts = Vec::new();
         for (_, mut debt) in self.debts.extract_if(|_, debt| is_ready(&debt.line)).take(most) {
             self.charges -= debt.charges.len();
             debt.drop_expired(now);
             if !debt.charges.is_empty() {
-                operations.push(debt.into_operation(now, used));
+                debts.push(debt);
             }
         }
-        operations
+        debts
     }
 }

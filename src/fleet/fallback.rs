@@ -30,6 +30,9 @@ impl<H: Host> Fleet<H> {
         for line in tab.lines[split..].iter_mut().filter(|line| line.is_slot()) {
             line.mark = self.fallback_holder.into();
         }
+        if !is_shadow && self.on_error != OnError::Reject {
+            self.announce_fallback(&tab.lines[split..]);
+        }
         let admitted = match self.on_error {
             OnError::Reject if !is_shadow => {
                 limiter.undo(&mut tab.lines[..taken], now);
@@ -59,7 +62,6 @@ impl<H: Host> Fleet<H> {
             } else if !line.shadow {
                 (self.unsettled, self.last_unsettled) =
                     (self.unsettled + 1, self.host.steady_clock());
-                self.note_unsettled(self.last_unsettled);
             }
         }
         limiter.conclude(tab, admitted);
@@ -83,20 +85,49 @@ impl<H: Host> Fleet<H> {
         }
     }
 
-    /// Whether this proxy's copy of the counts may hold requests that Redis has yet to hear of.
-    pub(super) fn is_behind(&self, steady: Micros) -> bool {
-        steady < self.caller.link.behind_until.max(self.caller.link.unsettled_until)
+    /// Whether this proxy's copy of the counts may have held requests that Redis had yet to hear of,
+    /// at any time from `since` on.
+    pub(super) fn is_behind(&self, since: Micros) -> bool {
+        since < self.caller.link.behind_until.max(self.caller.link.unsettled_until)
+    }
+
+    /// Whether a request that was made at `since` needs room in the copy, whatever Redis says.
+    /// The copy misses other proxies' refunds, so it is trusted with those only if it must be.
+    pub(super) fn trusts_copy(&self, lines: &[Line], since: Micros) -> bool {
+        since < self.caller.link.unsettled_until
+            || self.is_behind(since) && lines.iter().all(|line| !line.limit.is_refundable)
+    }
+
+    /// Comes before the copy is charged, so that a worker which finds the copy full can learn why.
+    fn announce_fallback(&mut self, lines: &[Line]) {
+        let steady = self.host.steady_clock();
+        if lines.iter().any(|line| line.limit.is_refundable && !line.is_slot()) {
+            self.extend_unsettled(steady);
+        } else {
+            self.extend_behind(steady);
+        }
     }
 
     pub(super) fn note_unsettled(&mut self, steady: Micros) {
-        let is_open = self.unsettled > 0 && steady < self.last_unsettled + UNSETTLED_FOR;
-        if is_open && self.caller.link.unsettled_until < steady + 2 * BEHIND_FOR {
+        if self.unsettled > 0 && steady < self.last_unsettled + UNSETTLED_FOR {
+            self.extend_unsettled(steady);
+        }
+    }
+
+    fn extend_unsettled(&mut self, steady: Micros) {
+        if self.caller.link.unsettled_until < steady + 2 * BEHIND_FOR {
             self.caller.update_link(|link| link.unsettled_until = steady + 3 * BEHIND_FOR);
         }
     }
 
     pub(super) fn note_behind(&mut self, steady: Micros) {
-        if self.owes_enforced && !self.is_behind(steady + BEHIND_FOR / 2) {
+        if self.owes_enforced {
+            self.extend_behind(steady);
+        }
+    }
+
+    fn extend_behind(&mut self, steady: Micros) {
+        if !self.is_behind(steady + BEHIND_FOR / 2) {
             self.caller.update_link(|link| link.behind_until = steady + BEHIND_FOR);
         }
     }

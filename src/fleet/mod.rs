@@ -10,6 +10,7 @@ mod caller;
 mod fallback;
 mod lease;
 mod link;
+mod local_copy;
 mod mirror;
 mod outbox;
 mod pipeline;
@@ -82,6 +83,8 @@ pub struct Fleet<H> {
     host: H,
     on_error: OnError,
     overdraft: Option<Limit>,
+    /// For the lines of [`Role::Unread`].
+    unread: Limit,
     leases: Leases,
     asks: Asks,
     outbox: Outbox,
@@ -114,6 +117,7 @@ impl<H: Host> Fleet<H> {
         Self {
             on_error: redis.on_error,
             overdraft: (redis.overdraft > 0).then(|| overdraft.named("overdraft")),
+            unread: overdraft.named("unread"),
             leases: Leases::new(rng.fork()),
             asks: Asks::default(),
             outbox: Outbox::new(&mut rng),
@@ -219,11 +223,7 @@ impl<H: Host> Fleet<H> {
             limiter.peek(fleet, now);
             return Route::RejectAgain;
         }
-        // Redis could admit a client that has used up its limit here, if it has yet to hear of that.
-        // The copy misses other proxies' refunds, so it is trusted with those only if it must be.
-        if steady < self.caller.link.unsettled_until
-            || self.is_behind(steady) && fleet.iter().all(|line| !line.limit.is_refundable)
-        {
+        if self.trusts_copy(fleet, steady) {
             let mut copy = fleet.to_vec();
             if !limiter.peek(&mut copy, now) {
                 fleet.clone_from_slice(&copy);

@@ -85,6 +85,13 @@ impl Outbox {
             .any(|ask| ask.tickets.first().is_some_and(|ticket| ticket.tab == 0))
     }
 
+    /// Whether any of the oldest `messages` that are posted has a request of this client.
+    pub fn asks_about(&self, client: Digest, messages: usize) -> bool {
+        let operations = self.posted.iter().take(messages).flat_map(|posted| &posted.operations);
+        let mut asks = operations.filter(|ask| !ask.tickets.is_empty());
+        asks.any(|ask| ask.lines.iter().any(|line| line.client == client))
+    }
+
     /// Puts operations into messages for `send`, and keeps them until they are answered.
     pub fn post(
         &mut self,

@@ -2,6 +2,7 @@
 
 use super::answers::times;
 use super::link::Health;
+use super::local_copy::may_withdraw;
 use super::outbox::Envelope;
 use super::post::Fate;
 use super::wire::{Operation, Verb};
@@ -197,27 +198,38 @@ impl<H: Host> Fleet<H> {
         if self.caller.link.is_down() {
             return false;
         }
-        let charges = self
-            .take_charges(limiter, MAX_POSTED_CHARGES.saturating_sub(self.outbox.posted_charges));
+        let most = MAX_POSTED_CHARGES.saturating_sub(self.outbox.posted_charges);
+        let charges = self.take_charges(limiter, Some(most));
         self.outbox.notes.extend(charges);
         self.post_all(limiter, mailbox, steady)
     }
 
-    fn take_charges(&mut self, limiter: &mut Limiter<H>, most: usize) -> Vec<Operation> {
+    /// With no bound, it takes even the charges that should wait.
+    fn take_charges(&mut self, limiter: &mut Limiter<H>, most: Option<usize>) -> Vec<Operation> {
         if self.backlog.is_empty() {
             return Vec::new();
         }
         self.align_backlog();
+        let now = self.redis_now();
         // Redis may have charged some of these requests already. Its answer will say.
         let has_abandoned = self.outbox.posted.iter().any(|posted| posted.has_abandoned);
-        let is_ready = |line: &Line| !(has_abandoned && self.asks.is_open(line.client));
-        let now = self.redis_now();
+        let mut must_wait = |line: &Line| {
+            has_abandoned && self.asks.is_open(line.client)
+                || may_withdraw(limiter, self.unread, line, now)
+        };
+        let mut is_ready = |line: &Line| most.is_none() || !must_wait(line);
+        let debts = self.backlog.take(most.unwrap_or(usize::MAX), now, &mut is_ready);
         let mut used =
             |line: &Line| limiter.counters.used(&mut limiter.table.read(line.client), line, now);
-        self.backlog.take(most, now, &is_ready, &mut used)
+        debts.into_iter().map(|debt| debt.into_operation(now, &mut used)).collect()
     }
 
-    fn post_all(&mut self, limiter: &Limiter<H>, mailbox: &mut Mailbox<H>, steady: Micros) -> bool {
+    fn post_all(
+        &mut self,
+        limiter: &mut Limiter<H>,
+        mailbox: &mut Mailbox<H>,
+        steady: Micros,
+    ) -> bool {
         if self.outbox.notes.is_empty() && self.asks.ready.is_empty() {
             return false;
         }
@@ -228,12 +240,18 @@ impl<H: Host> Fleet<H> {
             turn: self.caller.clock.at(steady),
             redis_now: self.redis_now(),
         };
-        for operations in
+        let now = self.now();
+        for mut operations in
             [std::mem::take(&mut self.outbox.notes), std::mem::take(&mut self.asks.ready)]
         {
+            operations.iter_mut().for_each(|operation| self.note_posted(limiter, operation, now));
             self.outbox.post(operations, &envelope, &mut |message| self.caller.queue.push(message));
         }
         true
+    }
+
+    fn now(&self) -> Now {
+        Now::new(self.host.wall_clock(), self.redis_now())
     }
 
     pub(super) fn redis_now(&self) -> Millis {
@@ -248,6 +266,7 @@ impl<H: Host> Fleet<H> {
         for ask in
             std::mem::take(&mut self.outbox.posted).iter().flat_map(|posted| &posted.operations)
         {
+            self.forget_posted(limiter, ask, self.now());
             self.assume_applied(ask);
             // This worker holds no slots now, so freeing one that it never got does no harm.
             let slots = ask.lines.iter().filter(|line| ask.is_abandoned && line.is_slot());
@@ -257,7 +276,9 @@ impl<H: Host> Fleet<H> {
                     Operation::new(Verb::GiveBack, vec![times(line, ask.requests)], 0)
                 }));
         }
-        let charges = self.take_charges(limiter, usize::MAX);
+        // Nobody will read the answers, so there is no waiting for them.
+        self.outbox.notes.iter_mut().for_each(|note| note.is_withdrawal = false);
+        let charges = self.take_charges(limiter, None);
         self.outbox.notes.extend(charges);
         let steady = self.host.steady_clock();
         if self.post_all(limiter, mailbox, steady) {

@@ -64,8 +64,12 @@ pub struct Operation {
     pub deadline: Micros,
     /// Its requests have been decided without it.
     pub is_abandoned: bool,
+    /// It takes back what Redis charged for requests that were decided without it.
+    pub is_withdrawal: bool,
     /// Set if Redis has rejected it once already: when it may be sent again, on the turn clock.
     pub retry_at: Option<Micros>,
+    /// For each line, what the proxy's copy held when this was posted.
+    pub used_when_posted: SmallVec<u64, 2>,
 }
 
 impl Operation {
@@ -79,7 +83,9 @@ impl Operation {
             made,
             deadline: 0,
             is_abandoned: false,
+            is_withdrawal: false,
             retry_at: None,
+            used_when_posted: SmallVec::new(),
         }
     }
 

@@ -44,6 +44,14 @@ impl Counters {
         self.change(page, line, Change::GiveBack(amount), now)
     }
 
+    /// Takes an amount off what was added last. It does not suit a log.
+    pub fn remove_latest(&mut self, page: &mut Page, line: &Line, amount: u64, now: Millis) {
+        if amount > 0 {
+            let mark = meter(page, line, now).1.add(0, line.mark);
+            self.give_back(page, &Line { mark, ..line.clone() }, amount, now);
+        }
+    }
+
     /// Replaces a line's counter in one page with that in another.
     pub fn copy(&self, from: &mut Page, to: &mut Page, line: &Line) {
         match (from.find(line.tag()), to.find(line.tag())) {
@@ -69,7 +77,7 @@ impl Counters {
                 Role::Strikes => continue,
                 Role::Ban if mode == Mode::Regardless => continue,
                 Role::Ban => Mode::CheckOnly,
-                Role::Unsettled => Mode::Regardless,
+                Role::Unsettled | Role::Unread => Mode::Regardless,
                 Role::Limit | Role::Overdraft => mode,
             };
             let entry = page.find(line.tag());
@@ -130,7 +138,7 @@ impl Counters {
         let rank = match line.role {
             _ if line.shadow => Rank::SHADOW,
             Role::Ban => Rank::LAST_TO_GO,
-            _ if line.is_slot() => Rank::LAST_TO_GO,
+            _ if line.is_slot() && line.role != Role::Unread => Rank::LAST_TO_GO,
             _ => Rank::share(line.limit.capacity() - quota.remaining, line.limit.capacity()),
         };
         let stored = Stored { expires, state: &self.state };

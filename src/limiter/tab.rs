@@ -119,6 +119,8 @@ pub enum Role {
     Unsettled = 3,
     /// The requests that a proxy has admitted ahead of Redis.
     Overdraft = 4,
+    /// The requests that a proxy has sent to Redis, and whose answers it has yet to read.
+    Unread = 5,
 }
 
 /// One counter of one client, and this request's dealings with it.

@@ -100,8 +100,7 @@ fn a_flood_of_new_keys_that_overloads_redis_frees_nobody_and_is_charged_afterwar
         }
         sim.run(5 * SECOND);
         let [spent, steady] = ["spent", "steady"].map(|client| count_of(&sim, client, Admitted));
-        // When the proxy decides by itself, it does not know of the six that may still be waiting.
-        assert!(spent == 20 && (20..=26).contains(&steady), "{spent}, {steady}");
+        assert_eq!([spent, steady], [20, 20]);
         assert_eq!([sim.count(Unavailable), sim.total(Counter::RedisErrors)], [0, 0]);
         assert!(sim.total(Counter::RedisOverloaded) > 5_000);
         assert!(sim.longest_wait() <= LONGEST_WAIT, "{} µs", sim.longest_wait());

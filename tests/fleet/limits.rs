@@ -130,7 +130,7 @@ fn the_limit_holds_through_kills_losses_and_stepping_clocks() {
     for (seed, (proxies, algorithm)) in (0..).zip(fleets) {
         let limit = Limit { algorithm, limit: 400, window: 1_000 };
         let mut sim = Sim::new(seed, &limit.policy(json!({"on_error": "reject"})), proxies, 2);
-        (sim.link.loss, sim.link.latency) = (0.01, 100..=8 * MS);
+        (sim.link.loss, sim.link.latency) = (0.02, 100..=8 * MS);
         for victim in 0..3 {
             sim.skew_clocks();
             sim.repeat(&from("a"), 1_100, 700 * MS);

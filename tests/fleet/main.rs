@@ -14,6 +14,7 @@ mod calls;
 mod distance;
 mod floods;
 mod holds;
+mod lateness;
 mod limits;
 mod outages;
 mod parity;
