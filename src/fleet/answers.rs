@@ -1,6 +1,6 @@
 //! What a worker does with Redis's answers, and when none comes.
 
-use super::local_copy::Update;
+use super::local_copy::{Update, is_copy_ahead};
 use super::mirror::Mirror;
 use super::post::Fate;
 use super::wire::{self, Operation, RECEIPT_LIFE, Reading, Verb};
@@ -228,13 +228,12 @@ impl<H: Host> Fleet<H> {
                 operation.leases.iter().find(|request| request.client == last[0].client)
             {
                 mirror.add_lease(&mut limiter.counters, last, granted);
-                self.outbox.notes.extend(self.leases.grant(
-                    request,
-                    last,
-                    granted,
-                    operation.made,
-                    applied,
-                ));
+                let replaced = self.leases.grant(request, last, granted, operation.made, applied);
+                self.outbox.notes.extend(replaced);
+                // Permits are spent without a look at the copy, so Redis must know all that it holds.
+                if self.is_behind(operation.made) && is_copy_ahead(limiter, &mut mirror, last) {
+                    self.leases.end(request.client);
+                }
             }
             if operation.is_abandoned {
                 continue;
@@ -285,8 +284,7 @@ impl<H: Host> Fleet<H> {
                 limiter.counters.used(&mut copy, &line, now.on(line.clock)) >= line.limit.capacity()
             };
             if line.amount > 0 && !is_used_up {
-                let give_back = Operation::new(Verb::GiveBack, vec![line], 0);
-                self.outbox.notes.push(Operation { is_withdrawal: true, ..give_back });
+                self.outbox.notes.push(Operation::new(Verb::GiveBack, vec![line], 0));
                 self.outbox.is_urgent = true;
             }
         }

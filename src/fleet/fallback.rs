@@ -7,8 +7,13 @@ use crate::limiter::{Limiter, Line, Standing, Tab};
 use crate::policy::OnError;
 use crate::time::{Micros, Now};
 
-/// How long a proxy counts as behind after one of its workers last had charges to send.
-const BEHIND_FOR: Micros = 1_000_000;
+/// How long a proxy counts as behind after one of its workers last had charges to send. The worker
+/// extends it when half is left, so this allows for a worker that a flood or a large policy stalls.
+const BEHIND_FOR: Micros = 10_000_000;
+
+/// The same for requests that await their responses. It is shorter, because meanwhile the proxy may
+/// reject a client that other proxies have refunded.
+const UNSETTLED_STEP: Micros = 1_000_000;
 
 /// The longest that a request which awaits its response keeps its proxy behind.
 const UNSETTLED_FOR: Micros = 60_000_000;
@@ -30,7 +35,13 @@ impl<H: Host> Fleet<H> {
         for line in tab.lines[split..].iter_mut().filter(|line| line.is_slot()) {
             line.mark = self.fallback_holder.into();
         }
-        if !is_shadow && self.on_error != OnError::Reject {
+        let may_admit = match self.on_error {
+            _ if is_shadow => false,
+            OnError::Reject => false,
+            OnError::Allow if is_down => true,
+            _ => limiter.peek(&mut tab.lines[split..].to_vec(), now),
+        };
+        if may_admit {
             self.announce_fallback(&tab.lines[split..]);
         }
         let admitted = match self.on_error {
@@ -115,8 +126,8 @@ impl<H: Host> Fleet<H> {
     }
 
     fn extend_unsettled(&mut self, steady: Micros) {
-        if self.caller.link.unsettled_until < steady + 2 * BEHIND_FOR {
-            self.caller.update_link(|link| link.unsettled_until = steady + 3 * BEHIND_FOR);
+        if self.caller.link.unsettled_until < steady + 2 * UNSETTLED_STEP {
+            self.caller.update_link(|link| link.unsettled_until = steady + 3 * UNSETTLED_STEP);
         }
     }
 

@@ -175,6 +175,14 @@ impl Leases {
         client.lease.replace(Box::new(lease)).map(|old| old.into_return(asked))
     }
 
+    /// Stops a client's lease from being spent. Its permits go back with the next returns.
+    pub fn end(&mut self, client: Digest) {
+        if let Some(lease) = self.clients.get_mut(&client).and_then(|client| client.lease.as_mut())
+        {
+            lease.ends = 0;
+        }
+    }
+
     pub fn next_return(&self) -> Option<Micros> {
         (!self.clients.is_empty()).then_some(self.next_return)
     }

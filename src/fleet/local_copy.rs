@@ -155,9 +155,22 @@ pub fn may_withdraw<H: Host>(
     })
 }
 
+/// Whether the copy holds more than Redis does in any of one client's counters.
+pub fn is_copy_ahead<H: Host>(
+    limiter: &mut Limiter<H>,
+    mirror: &mut Mirror,
+    lines: &[Line],
+) -> bool {
+    let mut copy = limiter.table.read(lines[0].client);
+    lines.iter().any(|line| {
+        let used = |page| limiter.counters.used(page, line, mirror.redis_now);
+        used(&mut copy) > used(&mut mirror.page)
+    })
+}
+
 /// For how many requests Redis may hold a charge that the copy lacks, until this is answered.
 fn unread_requests(operation: &Operation) -> usize {
-    if operation.verb == Verb::Take || operation.is_withdrawal { operation.requests } else { 0 }
+    if matches!(operation.verb, Verb::Take | Verb::GiveBack) { operation.requests } else { 0 }
 }
 
 /// How many of so many identical requests the page has room for.

@@ -215,7 +215,7 @@ impl<H: Host> Fleet<H> {
         let has_abandoned = self.outbox.posted.iter().any(|posted| posted.has_abandoned);
         let mut must_wait = |line: &Line| {
             has_abandoned && self.asks.is_open(line.client)
-                || may_withdraw(limiter, self.unread, line, now)
+                || !line.shadow && may_withdraw(limiter, self.unread, line, now)
         };
         let mut is_ready = |line: &Line| most.is_none() || !must_wait(line);
         let debts = self.backlog.take(most.unwrap_or(usize::MAX), now, &mut is_ready);
@@ -276,8 +276,6 @@ impl<H: Host> Fleet<H> {
                     Operation::new(Verb::GiveBack, vec![times(line, ask.requests)], 0)
                 }));
         }
-        // Nobody will read the answers, so there is no waiting for them.
-        self.outbox.notes.iter_mut().for_each(|note| note.is_withdrawal = false);
         let charges = self.take_charges(limiter, None);
         self.outbox.notes.extend(charges);
         let steady = self.host.steady_clock();
@@ -286,6 +284,9 @@ impl<H: Host> Fleet<H> {
             if self.caller.link.is_down() {
                 self.caller.queue.tidy(steady);
             }
+        }
+        for operation in self.outbox.posted.iter().flat_map(|posted| &posted.operations) {
+            self.forget_posted(limiter, operation, self.now());
         }
     }
 }

@@ -64,8 +64,6 @@ pub struct Operation {
     pub deadline: Micros,
     /// Its requests have been decided without it.
     pub is_abandoned: bool,
-    /// It takes back what Redis charged for requests that were decided without it.
-    pub is_withdrawal: bool,
     /// Set if Redis has rejected it once already: when it may be sent again, on the turn clock.
     pub retry_at: Option<Micros>,
     /// For each line, what the proxy's copy held when this was posted.
@@ -83,7 +81,6 @@ impl Operation {
             made,
             deadline: 0,
             is_abandoned: false,
-            is_withdrawal: false,
             retry_at: None,
             used_when_posted: SmallVec::new(),
         }

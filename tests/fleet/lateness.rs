@@ -134,3 +134,53 @@ fn a_copy_that_redis_has_forgotten_is_not_held_against_a_client_in_the_next_outa
     sim.finish();
     assert_eq!(sim.count(Admitted), 2 * LIMIT);
 }
+
+#[test]
+fn a_late_rejection_does_not_make_the_proxy_forget_other_proxies_refunds() {
+    let rule = json!({"limits": {"limit": 2, "window": "1d"}, "count": {"status": 401}});
+    let mut sim = Sim::new(0, &policy(json!({}), rule), 2, 1);
+    (0..2).for_each(|_| _ = sim.ask(0, from("spent").answered(401)));
+    // The first proxy sees the counter full, and then the second refunds it.
+    (0..2).for_each(|_| _ = sim.ask(1, from("a").lasting(SECOND)));
+    sim.ask(0, from("a"));
+    sim.run(5 * SECOND);
+    sim.link.redis_busy_until = sim.now() + 150 * MS;
+    assert_ne!(sim.ask(0, from("spent")).outcome, Admitted);
+    sim.run(1_500 * MS);
+    assert_eq!(sim.ask(0, from("a")).outcome, Admitted);
+}
+
+#[test]
+fn what_a_stalled_worker_has_yet_to_report_is_not_admitted_or_leased_again() {
+    for (seed, limit) in (0..).zip([8, 2_000, 2_000, 2_000]) {
+        let rule = json!({"limits": {"limit": limit, "window": "1d"}});
+        let mut sim = Sim::new(seed, &policy(json!({}), rule), 1, 2);
+        let [stalled, other] = sim.workers_of(0)[..] else { unreachable!() };
+        sim.ask(0, from("other"));
+        sim.link.refuses_connections = true;
+        sim.pace(limit * 5, 100 * MS, |sim, _| sim.send_to_worker(stalled, from("a")));
+        sim.run(100 * MS);
+        sim.freeze_worker(stalled, 4 * SECOND);
+        sim.link.refuses_connections = false;
+        sim.run((300 + seed % 2 * 1_000) * MS);
+        sim.pace(limit, 2 * SECOND, |sim, _| sim.send_to_worker(other, from("a")));
+        sim.finish();
+        let admitted = sim.count(Admitted) - 1;
+        assert!(admitted.abs_diff(limit) <= limit / 100, "{admitted} of {limit}");
+    }
+}
+
+#[test]
+fn requests_that_were_refunded_are_not_held_against_a_client_in_the_next_outage() {
+    let rule = json!({"limits": {"limit": LIMIT, "window": "1d"}, "count": {"status": 401}});
+    for seed in 0..6 {
+        let mut sim = Sim::new(seed, &policy(json!({}), rule.clone()), 1, 2);
+        sim.link.set_distance(30 * MS);
+        sim.repeat(&from("a"), 50, 2 * SECOND);
+        sim.run(5 * SECOND);
+        sim.link.refuses_connections = true;
+        sim.repeat(&from("a").answered(401), 5, 4 * SECOND);
+        sim.finish();
+        assert_eq!(sim.with(Admitted).filter(|it| it.request.status == 401).count() as u64, LIMIT);
+    }
+}
