@@ -14,22 +14,26 @@ DEMOS = $(TARGET_DIR)/demo
 TOOL = $(TARGET_DIR)/debug/tidegate
 DEMO_FLAGS = --module dist/tidegate.wasm --envoy "$$envoy" $(if $(UPSTREAM),--upstream "$(UPSTREAM)")
 
-.PHONY: build cli tool test floor bench soak dist envoy-up envoy-down fleet-up fleet-down
+.PHONY: build cli tool test test-quick floor bench soak dist envoy-up envoy-down fleet-up fleet-down
 
 build:
 	tools/build-module
 
-cli:
-	cargo build --locked --release --bin tidegate
+cli: build
+	cargo build --locked --release --package tidegate-cli
 	mkdir -p dist
 	cp "$(TARGET_DIR)/release/tidegate" dist/tidegate.new
 	mv dist/tidegate.new dist/tidegate
 
-tool:
-	cargo build --locked --bin tidegate
+tool: build
+	cargo build --locked --package tidegate-cli
 
 test:
 	tools/run-tests
+
+# Everything that needs no Envoy.
+test-quick:
+	tools/run-tests --quick
 
 floor:
 	tools/build-module floor
@@ -41,15 +45,15 @@ soak: build floor cli
 	cargo bench --locked --bench soak -- $(ARGS)
 
 dist: build cli
-	cargo run --quiet --locked --no-default-features --features package --bin package -- dist/tidegate.wasm dist/tidegate dist
+	cargo run --quiet --locked --package tidegate-tools --example package -- dist/tidegate.wasm dist/tidegate dist
 
-envoy-up: build tool
+envoy-up: tool
 	@envoy=$$(tools/get-envoy) && "$(TOOL)" demo --folder "$(DEMOS)/envoy" up "$${POLICY:-envoy/policy.json}" \
 		$(DEMO_FLAGS) --ports $(PORT) --admin-ports $(ADMIN_PORT)
 	@[ -n "$$POLICY" ] || echo "See /fixed admit twice what /sliding does around a window's end: tools/boundary-burst $(PORT)"
 	@echo "Stop it with: make envoy-down"
 
-fleet-up: build tool
+fleet-up: tool
 	@envoy=$$(tools/get-envoy) && redis=$$(tools/get-redis) && \
 		"$(TOOL)" demo --folder "$(DEMOS)/fleet" up "$${POLICY:-envoy/fleet-policy.json}" $(DEMO_FLAGS) \
 		--ports $(FLEET_PORTS) --admin-ports $(FLEET_ADMIN_PORTS) --redis-server "$$redis" --redis-port $(REDIS_PORT)

@@ -51,7 +51,7 @@ pub(super) struct Key {
 
 /// The outcome when a request is not simply counted under its key.
 pub(super) enum Unkeyed {
-    Skipped(#[cfg_attr(not(feature = "cli"), allow(dead_code))] SourceId),
+    Skipped(#[cfg_attr(not(feature = "inspect"), allow(dead_code))] SourceId),
     Bad(SourceId, BadRequestCause),
 }
 

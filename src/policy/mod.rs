@@ -1,7 +1,7 @@
 //! The policy: the JSON as written, its checks, and the compiled form that plans each request.
 
 mod fetch;
-#[cfg(feature = "cli")]
+#[cfg(feature = "inspect")]
 pub mod inspect;
 mod key;
 mod load;
@@ -68,7 +68,7 @@ impl Policy {
     }
 
     /// The same for a policy that has been parsed, as one written in YAML has.
-    #[cfg(feature = "cli")]
+    #[cfg(feature = "inspect")]
     pub fn from_value(
         policy: &serde_json::Value,
         plugin_name: Option<&str>,

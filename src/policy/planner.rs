@@ -15,7 +15,7 @@ use crate::aside::aside;
 /// The part of a rule that says whom it charges, and what.
 pub(super) struct Charging {
     /// Where the rule stands in the policy as written.
-    #[cfg_attr(not(feature = "cli"), allow(dead_code))]
+    #[cfg_attr(not(feature = "inspect"), allow(dead_code))]
     pub position: usize,
     pub unless: MatchList,
     pub key: Key,

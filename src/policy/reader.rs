@@ -126,7 +126,7 @@ impl<'a> Reader<'a> {
         true
     }
 
-    #[cfg(feature = "cli")]
+    #[cfg(feature = "inspect")]
     pub fn decodes_cookies(&self) -> bool {
         self.cookies == Cookies::Decoded
     }

@@ -94,7 +94,7 @@ fn a_word_that_resembles_remaining_or_reset_is_still_text() {
 }
 
 #[test]
-#[cfg(feature = "cli")]
+#[cfg(feature = "inspect")]
 fn each_unknown_placeholder_is_listed_once_with_its_fix() {
     let response = json!({
         "body": r#"{"a": {}, "b": "{reset_at} {client} {client} {reset}"} p {color: red}"#,

@@ -1,5 +1,5 @@
 //! Loading policies and planning requests, with no proxy.
-#![cfg(all(feature = "cli", not(target_family = "wasm")))]
+#![cfg(all(feature = "inspect", not(target_family = "wasm")))]
 
 mod fuzz;
 mod loading;
@@ -7,7 +7,6 @@ mod paths;
 mod planning;
 #[path = "../envoy/matching/spellings.rs"]
 mod spellings;
-mod tool;
 
 use serde_json::{Value, json};
 use tidegate::policy::{Plan, Policy};

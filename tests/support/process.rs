@@ -9,8 +9,10 @@ use std::time::{Duration, Instant};
 /// How long anything may take on a busy machine before it counts as never happening.
 pub const PATIENCE: Duration = Duration::from_secs(60);
 
+/// The root of the workspace. The tool's tests include this module too.
 pub fn root() -> &'static Path {
-    Path::new(env!("CARGO_MANIFEST_DIR"))
+    let mut folders = Path::new(env!("CARGO_MANIFEST_DIR")).ancestors();
+    folders.find(|folder| folder.join("Cargo.lock").is_file()).unwrap()
 }
 
 /// `TIDEGATE_MODULE` names another build, such as a released one that a test should fail on.

@@ -2,7 +2,7 @@
 //! generated from them.
 
 // The filter needs only the names.
-#![cfg_attr(not(feature = "cli"), allow(dead_code))]
+#![cfg_attr(not(feature = "inspect"), allow(dead_code))]
 
 use Shape::{
     Amount, Duration, Either, Flag, Integer, List, Map, Object, Offset, Share, Size, Source,
@@ -12,9 +12,9 @@ use Shape::{
 pub struct Field {
     pub name: &'static str,
     pub is_required: bool,
-    #[cfg(feature = "cli")]
+    #[cfg(feature = "inspect")]
     pub shape: Shape,
-    #[cfg(feature = "cli")]
+    #[cfg(feature = "inspect")]
     pub about: &'static str,
 }
 
@@ -42,14 +42,14 @@ pub enum Shape {
     Either(&'static Shape, &'static Shape),
 }
 
-#[cfg_attr(not(feature = "cli"), allow(unused_variables))]
+#[cfg_attr(not(feature = "inspect"), allow(unused_variables))]
 const fn optional(name: &'static str, shape: Shape, about: &'static str) -> Field {
     Field {
         name,
         is_required: false,
-        #[cfg(feature = "cli")]
+        #[cfg(feature = "inspect")]
         shape,
-        #[cfg(feature = "cli")]
+        #[cfg(feature = "inspect")]
         about,
     }
 }

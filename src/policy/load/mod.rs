@@ -9,7 +9,7 @@ mod redis;
 mod regexes;
 mod response;
 mod rule;
-#[cfg(feature = "cli")]
+#[cfg(feature = "inspect")]
 pub mod schema;
 mod sources;
 mod terms;
@@ -27,7 +27,7 @@ use node::{Findings, Node, ROOT, name_fault, quoted};
 use rule::{Inherited, Loaded};
 use sources::Sources;
 
-#[cfg(feature = "cli")]
+#[cfg(feature = "inspect")]
 pub use {terms::algorithm_name, units::span_text};
 
 pub const MAX_POLICY_BYTES: usize = 32 << 20;

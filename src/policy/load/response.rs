@@ -173,7 +173,7 @@ fn template(text: &str, node: &Node) -> Template {
     pieces
 }
 
-#[cfg(feature = "cli")]
+#[cfg(feature = "inspect")]
 impl Response {
     /// A warning, with its fix, for each `{word}` that will be sent as it is written.
     pub fn unknown_placeholders(&self) -> Vec<String> {

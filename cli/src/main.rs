@@ -3,6 +3,7 @@
 mod check;
 mod demo;
 mod explain;
+mod module;
 mod policy_file;
 mod render;
 mod replay;
@@ -26,6 +27,8 @@ enum Command {
     Replay(replay::Args),
     /// Print ready configuration around a policy
     Render(render::Args),
+    /// Write the wasm module of this version to a file
+    Module(module::Args),
     /// Print the policy's JSON Schema
     Schema(schema::Args),
     /// Start and stop the demos of the Makefile
@@ -43,6 +46,7 @@ fn main() -> ExitCode {
         Command::Explain(args) => explain::run(args),
         Command::Replay(args) => replay::run(args),
         Command::Render(args) => render::run(args),
+        Command::Module(args) => module::run(args),
         Command::Schema(args) => schema::run(args),
         Command::Demo(args) => demo::run(args),
     };

@@ -68,7 +68,7 @@ fn archive(release: &str, module: &[u8], tool: &Path) -> Result<Vec<u8>> {
 }
 
 fn add_from_checkout(files: &mut Files, name: &str) -> Result<()> {
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(name);
+    let path = tidegate_tools::root().join(name);
     if !path.is_dir() {
         files.insert(name.into(), read(&path)?);
         return Ok(());

@@ -1,14 +1,12 @@
 //! What lies between the built filter and its users: rendered configuration, demos, packages and monitoring.
 
-#![cfg(not(target_family = "wasm"))]
-
 #[allow(dead_code)]
-#[path = "../envoy/credentials.rs"]
+#[path = "../../../tests/envoy/credentials.rs"]
 mod credentials;
 #[allow(dead_code)]
-#[path = "../envoy/policies.rs"]
+#[path = "../../../tests/envoy/policies.rs"]
 mod policies;
-#[path = "../support/mod.rs"]
+#[path = "../../../tests/support/mod.rs"]
 mod support;
 
 mod bootstrap;

@@ -1,6 +1,6 @@
 //! The tool's `check`, `explain` and `schema`, as users run them.
-#![cfg(all(feature = "cli", not(target_family = "wasm")))]
 
+mod policies;
 mod set_ups;
 
 use std::process::Command;

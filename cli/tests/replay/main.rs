@@ -1,8 +1,6 @@
 //! `tidegate replay`, run as its users run it.
 
-#![cfg(not(target_family = "wasm"))]
-
-#[path = "../support/mod.rs"]
+#[path = "../../../tests/support/mod.rs"]
 mod support;
 
 mod containers;

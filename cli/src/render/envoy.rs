@@ -77,7 +77,7 @@ pub fn render(file: &PolicyFile, options: &Options, notes: &mut Notes) -> Result
     };
     if options.module.is_none() && !module.is_file() {
         notes.push(format!(
-            "there is no {}; say where the module is with --module",
+            "there is no {}; run `tidegate module tidegate.wasm` to write the module, and add --module tidegate.wasm",
             module.display()
         ));
     }

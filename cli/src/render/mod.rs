@@ -17,7 +17,7 @@ use tidegate::policy::{Policy, SourceKind};
 use crate::policy_file::{self, PolicyFile};
 use crate::terminal;
 
-const STATS_TAGS: &str = include_str!("../../../../envoy/examples/stats-tags.yaml");
+const STATS_TAGS: &str = include_str!("../../../envoy/examples/stats-tags.yaml");
 
 #[derive(clap::Args)]
 pub struct Args {

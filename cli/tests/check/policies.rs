@@ -4,7 +4,12 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::rule;
+/// A rule named `r` that allows 10 a minute, with `fields` over it.
+fn rule(fields: Value) -> Value {
+    let mut rule = json!({"name": "r", "limits": {"limit": 10, "window": "1m"}});
+    rule.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
+    rule
+}
 
 /// Returns whether the command succeeded, and all that it printed. `TIDEGATE_TOOL` names another build.
 fn run(command: &str, policy: &Value, arguments: &[&str]) -> (bool, String) {

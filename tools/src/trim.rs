@@ -7,7 +7,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use wasm_encoder::{
     CodeSection, ConstExpr, ElementSection, Elements, ExportKind, ExportSection, Function, Module,
     RawSection,
@@ -29,20 +29,15 @@ const USED_CALLBACKS: [&str; 9] = [
     "proxy_on_http_call_response",
 ];
 
-fn main() -> Result<()> {
-    let arguments: Vec<String> = std::env::args().skip(1).collect();
-    let [input, output] = arguments.as_slice() else {
-        bail!("usage: trim INPUT.wasm OUTPUT.wasm");
-    };
-    let bytes = std::fs::read(input).with_context(|| format!("cannot read {input}"))?;
-    let mut program = Program::read(&bytes)?;
+pub fn trim(bytes: &[u8]) -> Result<Vec<u8>> {
+    let mut program = Program::read(bytes)?;
     program
         .exports
         .retain(|it| !it.name.starts_with("proxy_on_") || USED_CALLBACKS.contains(&it.name));
     program.share_identical_methods();
 
     let mut module = Module::new();
-    for payload in Parser::new(0).parse_all(&bytes) {
+    for payload in Parser::new(0).parse_all(bytes) {
         let payload = payload?;
         let Some((id, range)) = payload.as_section() else { continue };
         let data = &bytes[range.start as usize..range.end as usize];
@@ -53,7 +48,7 @@ fn main() -> Result<()> {
             _ => module.section(&RawSection { id, data }),
         };
     }
-    std::fs::write(output, module.finish()).with_context(|| format!("cannot write {output}"))
+    Ok(module.finish())
 }
 
 /// A module's functions, and the ways into them.

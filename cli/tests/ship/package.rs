@@ -15,7 +15,7 @@ const VERSION: &str = env!("CARGO_PKG_VERSION");
 #[test]
 fn the_archive_and_the_image_work_outside_the_checkout() {
     let folder = tempfile::tempdir().unwrap();
-    let cargo = "run --quiet --locked --no-default-features --features package --bin package --";
+    let cargo = "run --quiet --locked --package tidegate-tools --example package --";
     run(Command::new(env!("CARGO")).current_dir(root()).args(cargo.split(' ')).args([
         &module(),
         Path::new(TOOL),
