@@ -19,7 +19,6 @@ impl Digest {
     }
 
     /// Starts a digest that is unrelated to those of every other parent.
-    #[inline]
     pub fn child(self) -> DigestBuilder {
         DigestBuilder(SipHasher13::new_with_keys(self.low, self.high))
     }
@@ -34,14 +33,12 @@ pub struct DigestBuilder(SipHasher13);
 
 impl DigestBuilder {
     /// Adds a field. Its kind and length go in too, so that no two lists of fields hash alike.
-    #[inline(always)]
     pub fn field(mut self, kind: u8, bytes: &[u8]) -> Self {
         self.0.write(&((bytes.len() as u64) << 8 | u64::from(kind)).to_le_bytes());
         self.0.write(bytes);
         self
     }
 
-    #[inline(always)]
     pub fn finish(self) -> Digest {
         let hash = self.0.finish128();
         Digest { low: hash.h1, high: hash.h2 }

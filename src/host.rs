@@ -1,29 +1,34 @@
-//! What a worker needs from the proxy. The filter supplies Envoy's; simulations supply their own.
+//! What the engine needs from the program that runs it. The filter supplies Envoy's services, and
+//! `replay` and the tests supply their own.
 
 use crate::store::SharedData;
-use crate::time::{Micros, Millis};
+use crate::time::{ProxyTime, SteadyTime};
 
+/// Shared data, clocks and metrics. A clone is another handle on the same host.
 pub trait Host: SharedData + Clone {
-    fn wall_clock(&self) -> Millis;
+    fn wall_clock(&self) -> ProxyTime;
 
-    /// The same for all the workers of a proxy.
-    fn steady_clock(&self) -> Micros;
+    fn steady_clock(&self) -> SteadyTime;
 
-    /// Opens a queue that all workers can use. From now on, each message wakes this worker.
+    /// Adds 1 to a metric of the rule with this index.
+    fn count_rule(&self, rule: usize, metric: RuleMetric);
+
+    fn count(&self, metric: Metric, by: u64);
+
+    /// Called about once a second, for a host that buffers its counts.
+    fn flush_counts(&self) {}
+
+    fn set_gauge(&self, gauge: Gauge, value: u64);
+}
+
+/// Message queues that all of a proxy's workers can use.
+pub trait Queues {
+    /// Opens a queue. From now on, each message on it wakes this worker.
     fn register_queue(&self, name: &str) -> QueueId;
 
     fn enqueue(&self, queue: QueueId, message: &[u8]);
 
     fn dequeue(&self, queue: QueueId) -> Option<Vec<u8>>;
-
-    fn count_rule(&self, rule: usize, counter: RuleCounter);
-
-    fn count(&self, counter: Counter, by: u64);
-
-    /// Called about once a second, for a host that saves counts up.
-    fn flush_counts(&self) {}
-
-    fn set_gauge(&self, gauge: Gauge, value: u64);
 }
 
 pub type QueueId = u32;
@@ -41,7 +46,7 @@ macro_rules! metrics {
     };
 }
 
-metrics!(RuleCounter {
+metrics!(RuleMetric {
     Allowed "allowed",
     Rejected "rejected",
     WouldReject "would_reject",
@@ -49,7 +54,7 @@ metrics!(RuleCounter {
     Banned "banned",
 });
 
-metrics!(Counter {
+metrics!(Metric {
     Evicted "evicted",
     CasRetries "cas_retries",
     DamagedPages "damaged_pages",

@@ -1,12 +1,13 @@
 //! Tidegate, a rate limiter for Envoy and Istio.
 //!
-//! Each module uses only those declared above it. Only `filter` talks to the host; everything else
-//! takes the time as an argument and runs on any target.
+//! Start at [`engine`], which takes a request from its headers to its end. `docs/design.md` follows
+//! one request through the code.
+//!
+//! Each module uses only those that are declared above it. Only `filter` talks to Envoy. Everything
+//! else does no I/O, and runs on any target.
 
 // A panic kills the worker's VM, and every later request on it gets 503.
 #![cfg_attr(not(test), deny(clippy::unwrap_used, clippy::expect_used, clippy::panic))]
-
-mod aside;
 
 pub mod time;
 
@@ -32,7 +33,9 @@ mod mailbox;
 
 pub mod fleet;
 
-pub mod gate;
+pub mod engine;
+
+pub mod offline;
 
 #[cfg(target_os = "wasi")]
 mod filter;

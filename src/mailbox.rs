@@ -1,82 +1,73 @@
-//! A queue of a worker's own: for answers from other workers, and for waking itself.
+//! A queue that only one worker reads.
 //!
-//! The host cannot delete a queue, so workers rent numbered ones, and a number comes free when its
-//! tenant has gone.
+//! The host cannot delete a queue, so a new one for each policy push would leak. Instead, queues are
+//! numbered. A worker reserves a free number, and frees it when the worker ends.
 
 use crate::digest::Digest;
-use crate::host::{Host, QueueId};
+use crate::host::{Host, QueueId, Queues};
 use crate::store::{Key, update_record};
-use crate::time::Micros;
+use crate::time::{Micros, SteadyTime};
 
-const RENT_PERIOD: Micros = 60_000_000;
+/// A reservation expires after this long, in case its worker has died.
+const RESERVE_FOR: Micros = Micros::from_millis(60_000);
+const RENEW_EVERY: Micros = Micros::from_millis(10_000);
 
-pub struct Mailbox<H: Host> {
+pub struct Mailbox<H: Host + Queues> {
     host: H,
-    /// Unique to this worker and policy, and never 0.
-    tenant: u64,
-    rented: Option<(u16, QueueId)>,
-    woken: bool,
+    /// Unique to this mailbox, and never 0.
+    owner: u64,
+    reserved: Option<(u16, QueueId)>,
+    renewed: SteadyTime,
 }
 
-impl<H: Host> Mailbox<H> {
+impl<H: Host + Queues> Mailbox<H> {
     pub fn new(host: H, random: u64) -> Self {
-        Self { host, tenant: random | 1, rented: None, woken: false }
+        Self { host, owner: random | 1, reserved: None, renewed: SteadyTime::default() }
     }
 
-    /// Takes or keeps a number until the given time, unless somebody else has it.
-    fn rent(&self, number: u16, until: Micros) -> bool {
-        let now = self.host.steady_clock();
-        update_record(
-            &self.host,
-            &Key::new(Digest::of(b"\0mailboxes"), number),
-            |[tenant, paid_until]| {
-                let available = *tenant == self.tenant || *paid_until <= now;
-                if available {
-                    (*tenant, *paid_until) = (self.tenant, until);
-                }
-                available
-            },
-        )
+    /// Reserves a number for this long, unless another mailbox has it.
+    fn reserve(&self, number: u16, duration: Micros) -> bool {
+        let (key, now) = (Key::new(Digest::of(b"\0mailboxes"), number), self.host.steady_clock());
+        update_record(&self.host, &key, |[owner, expires]| {
+            let is_available = *owner == self.owner || SteadyTime(*expires) <= now;
+            if is_available {
+                (*owner, *expires) = (self.owner, (now + duration).0);
+            }
+            is_available
+        })
     }
 
+    /// Where to send messages for this worker.
     pub fn queue(&mut self) -> QueueId {
-        if let Some((_, queue)) = self.rented {
+        if let Some((_, queue)) = self.reserved {
             return queue;
         }
-        let until = self.host.steady_clock() + RENT_PERIOD;
-        let number = (0..u16::MAX).find(|&number| self.rent(number, until)).unwrap_or(u16::MAX);
+        let number = (0..u16::MAX).find(|&number| self.reserve(number, RESERVE_FOR));
+        let number = number.unwrap_or(u16::MAX);
         let queue = self.host.register_queue(&format!("tidegate/mailbox/{number}"));
-        self.rented = Some((number, queue));
+        self.reserved = Some((number, queue));
         queue
     }
 
-    /// Has the host call this worker back as soon as its event loop turns.
-    pub fn wake(&mut self) {
-        if !std::mem::replace(&mut self.woken, true) {
-            let queue = self.queue();
-            self.host.enqueue(queue, &[]);
-        }
-    }
-
-    /// The next message, leaving out the empty ones that `wake` sends.
     pub fn receive(&mut self) -> Option<Vec<u8>> {
-        self.woken = false;
-        let (_, queue) = self.rented?;
-        std::iter::from_fn(|| self.host.dequeue(queue)).find(|message| !message.is_empty())
+        self.host.dequeue(self.reserved?.1)
     }
 
+    /// Keeps the reservation alive. Call it at least every few seconds.
     pub fn renew(&mut self) {
-        let until = self.host.steady_clock() + RENT_PERIOD;
-        if self.rented.is_some_and(|(number, _)| !self.rent(number, until)) {
-            self.rented = None;
+        let Some((number, _)) = self.reserved else { return };
+        let now = self.host.steady_clock();
+        if now >= self.renewed + RENEW_EVERY {
+            self.renewed = now;
+            self.reserved = self.reserved.filter(|_| self.reserve(number, RESERVE_FOR));
         }
     }
 }
 
-impl<H: Host> Drop for Mailbox<H> {
+impl<H: Host + Queues> Drop for Mailbox<H> {
     fn drop(&mut self) {
-        if let Some((number, _)) = self.rented {
-            self.rent(number, 0);
+        if let Some((number, _)) = self.reserved {
+            self.reserve(number, Micros::ZERO);
         }
     }
 }

@@ -1,6 +1,5 @@
 //! LEB128 numbers, which keep stored state small.
 
-#[inline]
 pub fn push(out: &mut Vec<u8>, mut number: u64) {
     while number >= 0x80 {
         out.push(number as u8 | 0x80);
@@ -11,7 +10,6 @@ pub fn push(out: &mut Vec<u8>, mut number: u64) {
 
 /// Takes a number off the front of `bytes`. Damaged bytes give some number up to `most`, and no
 /// bytes give 0, so that arithmetic on stored state needs no further checks.
-#[inline(always)]
 pub fn take(bytes: &mut &[u8], most: u64) -> u64 {
     let mut number = 0;
     let mut shift = 0u32;

@@ -19,7 +19,7 @@ const WARM_UP_REQUESTS: u64 = 500;
 pub enum Reference {
     /// The floor, with this configuration.
     Floor(&'static str),
-    /// The same policy in the released module.
+    /// The same policy in the released module, or in the one that `BENCH_BASELINE` names.
     Release,
     /// Another policy, which allows this traffic under an ample limit.
     Policy { label: &'static str, policy: Value, traffic: Traffic },
@@ -97,9 +97,12 @@ impl Cost {
                 if *mode == "address" { "floor with a property read" } else { "floor" }
             }
             Reference::Release => {
-                filters.push(wasm_filter("release", &released_module(), &self.policy));
+                let other =
+                    std::env::var_os("BENCH_BASELINE").map(std::path::absolute).transpose()?;
+                let baseline = other.clone().unwrap_or_else(released_module);
+                filters.push(wasm_filter("release", &baseline, &self.policy));
                 entrants.push(("release", &self.traffic, Expected::Reply(self.reply)));
-                "0.1.0"
+                if other.is_some() { "baseline" } else { "0.1.0" }
             }
             Reference::Policy { label, policy, traffic } => {
                 filters.push(tidegate("reference", policy));

@@ -33,7 +33,7 @@ pub fn load(path: &Path) -> Result<PolicyFile> {
 /// Whether the policy reads the client's address, by name or in place of a missing key.
 pub fn reads_address(policy: &Policy) -> bool {
     let may_fall_back =
-        |rule| policy.on_missing_key(rule) == OnMissingKey::Ip && !policy.rules[rule].one_counter;
+        |rule| policy.on_missing_key(rule) == OnMissingKey::Ip && !policy.rules[rule].is_global;
     policy.sources().iter().any(|source| source.kind == SourceKind::Ip)
         || (0..policy.rules.len()).any(may_fall_back)
 }

@@ -11,9 +11,10 @@
 //! low-water mark follows, as the time from its start to the stamp, and its parts. The state expires
 //! when the bucket is full.
 
-use super::{Limit, MAX_USED, Mark, Stored, Tally, divide_up, product};
+use super::state::pair;
+use super::{CounterState, Holder, Limit, MAX_USED, RefundToken, Stored, divide_up, product};
 use crate::digest::Digest;
-use crate::time::{END_OF_TIME, Millis};
+use crate::time::{END_OF_TIME, Millis, Timestamp};
 use crate::varint;
 
 /// The high half of `MAX_USED` tokens in the longest window.
@@ -25,7 +26,7 @@ const MAX_LOW_WATER_MARKS: usize = 256;
 /// The least that has been missing since the charges that were made at `since`.
 #[derive(Clone, Copy)]
 struct LowWater {
-    since: Millis,
+    since: Timestamp,
     parts: u128,
 }
 
@@ -33,7 +34,7 @@ pub struct Bucket {
     missing_parts: u128,
     parts_per_token: u64,
     parts_per_milli: u64,
-    now: Millis,
+    now: Timestamp,
     is_refundable: bool,
     /// Rising in both fields.
     low_water: Vec<LowWater>,
@@ -45,9 +46,9 @@ impl Bucket {
     }
 
     #[inline(never)]
-    fn load_low_water(&mut self, mut state: &[u8], stamp: Millis) {
+    fn load_low_water(&mut self, mut state: &[u8], stamp: Timestamp) {
         while !state.is_empty() {
-            let since = stamp - varint::take(&mut state, stamp);
+            let since = stamp - Millis(varint::take(&mut state, stamp.0));
             self.low_water.push(LowWater { since, parts: take_parts(&mut state) });
         }
         self.lower_to(self.missing_parts);
@@ -74,39 +75,36 @@ impl Bucket {
     #[inline(never)]
     fn save_low_water(&self, state: &mut Vec<u8>) {
         for low in &self.low_water {
-            varint::push(state, self.now - low.since);
+            varint::push(state, self.now.since(low.since).0);
             push_parts(state, low.parts);
         }
     }
 }
 
-#[inline(always)]
 fn take_parts(state: &mut &[u8]) -> u128 {
     let low = varint::take(state, u64::MAX);
     u128::from(varint::take(state, MAX_HIGH_PARTS)) << 64 | u128::from(low)
 }
 
-#[inline(always)]
 fn push_parts(state: &mut Vec<u8>, parts: u128) {
     varint::push(state, parts as u64);
     varint::push(state, (parts >> 64) as u64);
 }
 
-impl Tally<'_> for Bucket {
-    #[inline(always)]
-    fn load(limit: &Limit, stored: Option<Stored>, _client: Digest, now: Millis) -> Self {
+impl CounterState<'_> for Bucket {
+    fn load(limit: &Limit, stored: Option<Stored>, _client: Digest, now: Timestamp) -> Self {
         let mut bucket = Self {
             missing_parts: 0,
-            parts_per_token: limit.span(),
+            parts_per_token: limit.span().0,
             parts_per_milli: limit.limit.max(1),
             now,
             is_refundable: limit.is_refundable,
             low_water: Vec::new(),
         };
         if let Some(Stored { expires, mut state }) = stored {
-            let stamp = expires - varint::take(&mut state, expires);
+            let stamp = expires - Millis(varint::take(&mut state, expires.0));
             bucket.now = now.max(stamp);
-            let refilled = product(bucket.now - stamp, bucket.parts_per_milli);
+            let refilled = product(bucket.now.since(stamp).0, bucket.parts_per_milli);
             bucket.missing_parts = take_parts(&mut state).saturating_sub(refilled);
             if !state.is_empty() {
                 bucket.load_low_water(state, stamp);
@@ -115,20 +113,29 @@ impl Tally<'_> for Bucket {
         bucket
     }
 
-    #[inline(always)]
+    /// The first pair is the missing parts of a token, and the second the missing whole tokens.
+    fn restore(limit: &Limit, snapshot: &[(Timestamp, u64)]) -> Self {
+        let ((now, parts), (_, tokens)) = (pair(snapshot, 0), pair(snapshot, 1));
+        let mut bucket = Self::load(limit, None, Digest::default(), now);
+        bucket.missing_parts = parts.into();
+        bucket.add(tokens, Holder::default());
+        if bucket.is_refundable && tokens == 0 && parts > 0 {
+            bucket.start_low_water();
+        }
+        bucket
+    }
+
     fn used(&self) -> u64 {
         divide_up(self.missing_parts, self.parts_per_token).min(MAX_USED)
     }
 
-    #[inline(always)]
-    fn falls_to(&self, target: u64) -> Millis {
+    fn falls_to(&self, target: u64) -> Timestamp {
         let wait =
             divide_up(self.missing_parts.saturating_sub(self.parts(target)), self.parts_per_milli);
-        self.now.saturating_add(wait).min(END_OF_TIME)
+        (self.now + Millis(wait)).min(END_OF_TIME)
     }
 
-    #[inline(always)]
-    fn add(&mut self, amount: u64, _holder: u64) -> Mark {
+    fn add(&mut self, amount: u64, _holder: Holder) -> RefundToken {
         self.missing_parts += self.parts(amount);
         // Anything less is within the cap whatever the window, and needs no wide multiplication.
         if self.missing_parts > u128::from(MAX_USED) {
@@ -137,15 +144,16 @@ impl Tally<'_> for Bucket {
         if self.is_refundable && amount > 0 {
             self.start_low_water();
         }
-        self.now
+        self.now.into()
     }
 
-    fn give_back(&mut self, amount: u64, charged_at: Mark) {
+    fn refund(&mut self, amount: u64, token: RefundToken) {
+        let charged_at = token.time();
         let earlier = self.low_water.partition_point(|low| low.since <= charged_at);
         let later = self.low_water.split_off(earlier);
         let low_water = self.low_water.last().map_or(0, |low| low.parts);
         // This much is still missing even if the whole refill went to this charge, so it needs no mark.
-        let refilled = product(self.now.saturating_sub(charged_at), self.parts_per_milli);
+        let refilled = product(self.now.since(charged_at).0, self.parts_per_milli);
         let unpaid = self.parts(amount).saturating_sub(refilled);
         let refund = self.parts(amount).min(low_water.max(unpaid));
 
@@ -156,10 +164,9 @@ impl Tally<'_> for Bucket {
         self.missing_parts = self.missing_parts.saturating_sub(refund);
     }
 
-    #[inline(always)]
-    fn save(&self, state: &mut Vec<u8>) -> Option<Millis> {
+    fn save(&self, state: &mut Vec<u8>) -> Option<Timestamp> {
         let expires = self.falls_to(0);
-        varint::push(state, expires.saturating_sub(self.now));
+        varint::push(state, expires.since(self.now).0);
         push_parts(state, self.missing_parts);
         if !self.low_water.is_empty() {
             self.save_low_water(state);

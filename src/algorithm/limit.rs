@@ -7,7 +7,7 @@ use crate::time::{DAY, Millis};
 pub const MAX_AMOUNT: u64 = 1_000_000_000_000_000;
 
 /// The longest window.
-pub const MAX_WINDOW: Millis = 366 * DAY;
+pub const MAX_WINDOW: Millis = Millis(366 * DAY.0);
 
 /// The numbers are part of the stored format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,7 +43,7 @@ pub struct Limit {
     pub limit: u64,
     /// What a bucket holds, where that is not `limit`.
     pub burst: Option<u64>,
-    /// How long a bucket may hold a request back.
+    /// How long a bucket may delay a request.
     pub max_delay: Millis,
     /// For a fixed window on the clock: how many minutes that clock is ahead of UTC.
     pub utc_offset: i16,
@@ -58,7 +58,7 @@ pub struct Limit {
 impl Limit {
     pub fn new(algorithm: Algorithm, limit: u64, window: Window, align: Align) -> Self {
         let span = match window {
-            Window::Span(span) => span,
+            Window::Span(span) => span.0,
             Window::Month => u64::MAX,
             Window::None => 0,
         };
@@ -70,7 +70,7 @@ impl Limit {
         Self {
             limit,
             burst,
-            max_delay: 0,
+            max_delay: Millis::ZERO,
             utc_offset: 0,
             is_refundable: false,
             algorithm,
@@ -84,12 +84,6 @@ impl Limit {
     pub fn named(mut self, purpose: &str) -> Self {
         self.counter_id = Digest::of(purpose.as_bytes()).low;
         self
-    }
-
-    /// The same counter with a window of 1 ms. A bucket then counts in parts of a token, and a
-    /// fixed window ends just after its first request.
-    pub fn for_one_millisecond(self) -> Self {
-        Self { window: Window::Span(1), ..self }
     }
 
     pub fn algorithm(&self) -> Algorithm {
@@ -117,9 +111,9 @@ impl Limit {
     /// The window's length: 31 days for a month, and 1 ms where there is none.
     pub fn span(&self) -> Millis {
         match self.window {
-            Window::Span(span) => span.max(1),
-            Window::Month => 31 * DAY,
-            Window::None => 1,
+            Window::Span(span) => span.max(Millis(1)),
+            Window::Month => DAY * 31,
+            Window::None => Millis(1),
         }
     }
 

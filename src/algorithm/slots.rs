@@ -1,94 +1,98 @@
-//! Requests in flight, counted for each worker that holds some, so that a dead worker's lapse.
+//! Requests in flight, counted for each worker that holds some, so that the slots of a worker that has died expire.
 //!
-//! State: for each holder its id, its count, and how long before the expiry its slots lapse.
+//! State: for each holder its id, its count, and how long before the expiry its own slots expire.
 
 use smallvec::SmallVec;
 
-use super::{Limit, MAX_USED, Mark, Stored, Tally, sum};
+use super::state::pair;
+use super::{CounterState, Holder, Limit, MAX_USED, RefundToken, Stored, sum};
 use crate::digest::Digest;
-use crate::time::{Millis, SECOND};
+use crate::time::{Millis, SECOND, Timestamp};
 use crate::varint;
 
 /// How long slots last unless their holder renews them.
-pub const SLOT_LIFE: Millis = 25 * SECOND;
+pub const SLOT_LIFE: Millis = Millis(25 * SECOND.0);
 
 struct Holding {
-    holder: u64,
+    holder: Holder,
     count: u64,
-    lapses: Millis,
+    expiry: Timestamp,
 }
 
 pub struct Slots {
     holdings: SmallVec<Holding, 2>,
-    now: Millis,
+    now: Timestamp,
 }
 
 impl Slots {
-    pub fn renew(&mut self, held: u64, holder: u64) {
+    pub fn renew(&mut self, held: u64, holder: Holder) {
         let counted = self.holding(holder).map_or(0, |holding| holding.count);
         self.add(held.saturating_sub(counted), holder);
     }
 
-    fn holding(&mut self, holder: u64) -> Option<&mut Holding> {
+    fn holding(&mut self, holder: Holder) -> Option<&mut Holding> {
         self.holdings.iter_mut().find(|holding| holding.holder == holder)
     }
 }
 
-impl Tally<'_> for Slots {
-    #[inline(always)]
-    fn load(_limit: &Limit, stored: Option<Stored>, _client: Digest, now: Millis) -> Self {
+impl CounterState<'_> for Slots {
+    fn load(_limit: &Limit, stored: Option<Stored>, _client: Digest, now: Timestamp) -> Self {
         let mut holdings = SmallVec::new();
         if let Some(Stored { expires, mut state }) = stored {
             while !state.is_empty() {
-                let holder = varint::take(&mut state, u64::MAX);
+                let holder = Holder(varint::take(&mut state, u64::MAX));
                 let count = varint::take(&mut state, MAX_USED);
-                let lapses = expires - varint::take(&mut state, expires);
-                if lapses > now {
-                    holdings.push(Holding { holder, count, lapses });
+                let expiry = expires - Millis(varint::take(&mut state, expires.0));
+                if expiry > now {
+                    holdings.push(Holding { holder, count, expiry });
                 }
             }
         }
         Self { holdings, now }
     }
 
-    #[inline(always)]
+    /// The pair is the time and the slots of all holders.
+    fn restore(_limit: &Limit, snapshot: &[(Timestamp, u64)]) -> Self {
+        let (now, count) = pair(snapshot, 0);
+        let mut slots = Self { holdings: SmallVec::new(), now };
+        slots.add(count, Holder::default());
+        slots
+    }
+
     fn used(&self) -> u64 {
         self.holdings.iter().fold(0, |used, holding| sum(used, holding.count))
     }
 
     /// Nobody knows when a request will end; a second is the least that `Retry-After` can say.
-    #[inline(always)]
-    fn falls_to(&self, _target: u64) -> Millis {
+    fn falls_to(&self, _target: u64) -> Timestamp {
         self.now + SECOND
     }
 
     /// Adding renews all of the holder's slots.
-    #[inline(always)]
-    fn add(&mut self, amount: u64, holder: u64) -> Mark {
-        let lapses = self.now + SLOT_LIFE;
+    fn add(&mut self, amount: u64, holder: Holder) -> RefundToken {
+        let expiry = self.now + SLOT_LIFE;
         match self.holding(holder) {
             Some(holding) => {
-                *holding = Holding { holder, count: sum(holding.count, amount), lapses }
+                *holding = Holding { holder, count: sum(holding.count, amount), expiry }
             }
-            None => self.holdings.push(Holding { holder, count: amount, lapses }),
+            None => self.holdings.push(Holding { holder, count: amount, expiry }),
         }
-        holder
+        holder.into()
     }
 
-    fn give_back(&mut self, amount: u64, holder: Mark) {
-        if let Some(holding) = self.holding(holder) {
+    fn refund(&mut self, amount: u64, token: RefundToken) {
+        if let Some(holding) = self.holding(token.holder()) {
             holding.count = holding.count.saturating_sub(amount);
         }
     }
 
-    #[inline(always)]
-    fn save(&self, state: &mut Vec<u8>) -> Option<Millis> {
+    fn save(&self, state: &mut Vec<u8>) -> Option<Timestamp> {
         let held = || self.holdings.iter().filter(|holding| holding.count > 0);
-        let expires = held().map(|holding| holding.lapses).max()?;
+        let expires = held().map(|holding| holding.expiry).max()?;
         for holding in held() {
-            varint::push(state, holding.holder);
+            varint::push(state, holding.holder.0);
             varint::push(state, holding.count);
-            varint::push(state, expires - holding.lapses);
+            varint::push(state, expires.since(holding.expiry).0);
         }
         Some(expires)
     }

@@ -89,7 +89,6 @@ unsafe extern "C" {
 // SAFETY, for every call below: the host reads and writes only within the pointers and sizes that
 // it is given, and keeps none of them.
 
-#[inline]
 fn bytes_from(call: impl FnOnce(*mut *mut u8, *mut usize) -> u32) -> Option<Vec<u8>> {
     let (mut data, mut size) = (null_mut(), 0);
     if call(&mut data, &mut size) != OK {
@@ -99,7 +98,6 @@ fn bytes_from(call: impl FnOnce(*mut *mut u8, *mut usize) -> u32) -> Option<Vec<
     Some(if data.is_null() { Vec::new() } else { unsafe { Vec::from_raw_parts(data, size, size) } })
 }
 
-#[inline]
 pub fn wall_nanos() -> u64 {
     let mut time = 0;
     unsafe { proxy_get_current_time_nanoseconds(&mut time) };
@@ -114,7 +112,6 @@ pub fn steady_nanos() -> u64 {
 }
 
 /// In the ABI's encoding of pairs.
-#[inline]
 pub fn request_headers() -> Vec<u8> {
     bytes_from(|data, size| unsafe {
         proxy_get_header_map_pairs(MapType::HttpRequestHeaders, data, size)
@@ -123,7 +120,6 @@ pub fn request_headers() -> Vec<u8> {
 }
 
 /// Costs far less than [`request_headers`] when the header is absent.
-#[inline]
 pub fn has_request_header(name: &[u8]) -> bool {
     let map = MapType::HttpRequestHeaders;
     bytes_from(|data, size| unsafe {
@@ -133,7 +129,6 @@ pub fn has_request_header(name: &[u8]) -> bool {
 }
 
 /// The first line of that name.
-#[inline]
 pub fn response_header(name: &str) -> Option<Vec<u8>> {
     bytes_from(|data, size| unsafe {
         proxy_get_header_map_value(
@@ -146,7 +141,6 @@ pub fn response_header(name: &str) -> Option<Vec<u8>> {
     })
 }
 
-#[inline]
 pub fn set_response_header(name: &str, value: &[u8]) {
     let map = MapType::HttpResponseHeaders;
     unsafe {
@@ -154,7 +148,6 @@ pub fn set_response_header(name: &str, value: &[u8]) {
     };
 }
 
-#[inline]
 pub fn add_response_header(name: &str, value: &[u8]) {
     let map = MapType::HttpResponseHeaders;
     unsafe {
@@ -162,7 +155,6 @@ pub fn add_response_header(name: &str, value: &[u8]) {
     };
 }
 
-#[inline]
 pub fn property(path: &[u8]) -> Option<Vec<u8>> {
     bytes_from(|data, size| unsafe { proxy_get_property(path.as_ptr(), path.len(), data, size) })
 }
@@ -184,7 +176,6 @@ pub fn declare_request_property(name: &str) {
     });
 }
 
-#[inline]
 pub fn shared_data(key: &[u8]) -> Option<(Vec<u8>, u32)> {
     let mut cas = 0;
     let bytes = bytes_from(|data, size| unsafe {
@@ -194,7 +185,6 @@ pub fn shared_data(key: &[u8]) -> Option<(Vec<u8>, u32)> {
 }
 
 /// False only if the token is out of date: no other failure would end by trying again.
-#[inline]
 pub fn set_shared_data(key: &[u8], value: &[u8], cas: u32) -> bool {
     let status =
         unsafe { proxy_set_shared_data(key.as_ptr(), key.len(), value.as_ptr(), value.len(), cas) };

@@ -18,7 +18,6 @@ struct Recycler([AtomicPtr<u8>; SIZES]);
 
 impl Recycler {
     /// The place for blocks of this layout, if they have one, and the layout to ask the system for.
-    #[inline(always)]
     fn class(&self, layout: Layout) -> (Option<&AtomicPtr<u8>>, Layout) {
         let index = (layout.size() - 1) / STEP;
         match self.0.get(index).filter(|_| layout.align() <= ALIGN) {

@@ -1,4 +1,4 @@
-//! Envoy as the gate's host.
+//! Envoy as the engine's host.
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
@@ -8,17 +8,17 @@ use proxy_wasm::hostcalls;
 use proxy_wasm::types::MetricType;
 
 use super::abi;
-use crate::host::{Counter, Gauge, Host, QueueId, RuleCounter};
+use crate::host::{Gauge, Host, Metric, QueueId, Queues, RuleMetric};
 use crate::policy::Policy;
 use crate::store::{Key, SharedData, Version};
-use crate::time::{Micros, Millis};
+use crate::time::{ProxyTime, SteadyTime, Timestamp};
 
 thread_local! {
     /// The host leaks every definition, so a new policy reuses those of the old.
     static DEFINED: RefCell<HashMap<String, u32>> = RefCell::default();
 }
 
-/// Past this many increments between flushes, a worker is busy, and saves their host calls.
+/// Past this many increments between flushes, a worker is busy, and buffers the rest to save host calls.
 const PROMPT_INCREMENTS: u32 = 500;
 
 #[derive(Clone)]
@@ -34,10 +34,10 @@ struct Metrics {
 impl Envoy {
     pub fn new(policy: &Policy) -> Self {
         let prefix = format!("tidegate.policy.{}", metric_label(&policy.name));
-        let mut counters = define(MetricType::Counter, &prefix, Counter::NAMES);
+        let mut counters = define(MetricType::Counter, &prefix, Metric::NAMES);
         for rule in &policy.rules {
             let prefix = format!("{prefix}.rule.{}", metric_label(&rule.name));
-            counters.extend(define(MetricType::Counter, &prefix, RuleCounter::NAMES));
+            counters.extend(define(MetricType::Counter, &prefix, RuleMetric::NAMES));
         }
         Self(Rc::new(Metrics {
             counters: counters.into_iter().map(|id| (id, Cell::new(0))).collect(),
@@ -46,11 +46,10 @@ impl Envoy {
         }))
     }
 
-    #[inline]
     fn increment(&self, counter: usize, by: u64) {
-        let (id, owed) = &self.0.counters[counter];
+        let (id, buffered) = &self.0.counters[counter];
         match self.0.prompt_increments_left.get().checked_sub(1) {
-            None => owed.set(owed.get() + by),
+            None => buffered.set(buffered.get() + by),
             Some(left) => {
                 self.0.prompt_increments_left.set(left);
                 increment_now(*id, by);
@@ -62,7 +61,7 @@ impl Envoy {
 impl Metrics {
     fn flush(&self) {
         if self.prompt_increments_left.replace(PROMPT_INCREMENTS) == 0 {
-            self.counters.iter().for_each(|(id, owed)| increment_now(*id, owed.take()));
+            self.counters.iter().for_each(|(id, buffered)| increment_now(*id, buffered.take()));
         }
     }
 }
@@ -105,28 +104,43 @@ fn metric_label(name: &str) -> String {
 }
 
 impl SharedData for Envoy {
-    #[inline]
     fn get(&self, key: &Key) -> (Vec<u8>, Version) {
         abi::shared_data(&key.0)
             .map_or((Vec::new(), Version::ABSENT), |(bytes, cas)| (bytes, Version(cas)))
     }
 
-    #[inline]
     fn swap(&self, key: &Key, value: &[u8], version: Version) -> bool {
         abi::set_shared_data(&key.0, value, version.0)
     }
 }
 
 impl Host for Envoy {
-    #[inline]
-    fn wall_clock(&self) -> Millis {
-        abi::wall_nanos() / 1_000_000
+    fn wall_clock(&self) -> ProxyTime {
+        ProxyTime(Timestamp(abi::wall_nanos() / 1_000_000))
     }
 
-    fn steady_clock(&self) -> Micros {
-        abi::steady_nanos() / 1_000
+    fn steady_clock(&self) -> SteadyTime {
+        SteadyTime(abi::steady_nanos() / 1_000)
     }
 
+    fn count_rule(&self, rule: usize, metric: RuleMetric) {
+        self.increment(Metric::NAMES.len() + rule * RuleMetric::NAMES.len() + metric as usize, 1);
+    }
+
+    fn count(&self, metric: Metric, by: u64) {
+        self.increment(metric as usize, by);
+    }
+
+    fn flush_counts(&self) {
+        self.0.flush();
+    }
+
+    fn set_gauge(&self, gauge: Gauge, value: u64) {
+        _ = hostcalls::record_metric(self.0.gauges[gauge as usize], value);
+    }
+}
+
+impl Queues for Envoy {
     fn register_queue(&self, name: &str) -> QueueId {
         hostcalls::register_shared_queue(name).unwrap_or_default()
     }
@@ -137,26 +151,5 @@ impl Host for Envoy {
 
     fn dequeue(&self, queue: QueueId) -> Option<Vec<u8>> {
         abi::dequeue(queue)
-    }
-
-    #[inline]
-    fn count_rule(&self, rule: usize, counter: RuleCounter) {
-        self.increment(
-            Counter::NAMES.len() + rule * RuleCounter::NAMES.len() + counter as usize,
-            1,
-        );
-    }
-
-    #[inline]
-    fn count(&self, counter: Counter, by: u64) {
-        self.increment(counter as usize, by);
-    }
-
-    fn flush_counts(&self) {
-        self.0.flush();
-    }
-
-    fn set_gauge(&self, gauge: Gauge, value: u64) {
-        _ = hostcalls::record_metric(self.0.gauges[gauge as usize], value);
     }
 }

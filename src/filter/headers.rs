@@ -6,7 +6,7 @@
 use std::cell::OnceCell;
 
 use super::abi;
-use crate::aside::aside;
+use super::loaded::has_several_policies;
 use crate::limiter::Upstream;
 use crate::request::Request;
 use crate::request::property::SOURCE_ADDRESS;
@@ -22,7 +22,6 @@ pub struct EnvoyRequest {
 }
 
 impl Request for EnvoyRequest {
-    #[inline]
     fn headers(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
         // `get_or_init` would put the call in a function of its own, which it takes to be cold.
         if self.headers.get().is_none() {
@@ -41,7 +40,6 @@ impl Request for EnvoyRequest {
         })
     }
 
-    #[inline]
     fn property(&self, path: &[u8]) -> Option<Vec<u8>> {
         match &self.source_address {
             Some(address) if path == SOURCE_ADDRESS => Some(address.clone()),
@@ -49,7 +47,6 @@ impl Request for EnvoyRequest {
         }
     }
 
-    #[inline]
     fn has_header(&self, name: &[u8]) -> bool {
         abi::has_request_header(name)
     }
@@ -60,9 +57,7 @@ impl Request for EnvoyRequest {
 }
 
 /// The response that is passing through the filter.
-pub struct EnvoyResponse {
-    pub chain: Chain,
-}
+pub struct EnvoyResponse;
 
 impl Upstream for EnvoyResponse {
     fn status(&self) -> Option<u16> {
@@ -75,56 +70,41 @@ impl Upstream for EnvoyResponse {
 }
 
 impl Headers for EnvoyResponse {
-    #[inline]
     fn set(&mut self, name: &str, value: &[u8]) {
         abi::set_response_header(name, value);
     }
 
-    #[inline]
     fn add(&mut self, name: &str, value: &[u8]) {
         abi::add_response_header(name, value);
     }
 
-    #[inline]
     fn claimed(&self, name: &str) -> Option<u64> {
-        self.chain.claimed(name)
+        read_claim(name)
     }
 
-    #[inline]
     fn claim(&mut self, name: &str, urgency: u64) {
-        self.chain.claim(name, urgency);
+        write_claim(name, urgency);
     }
 
-    #[inline]
-    fn upstreams(&self, name: &str) -> Option<Vec<u8>> {
+    fn upstream_header(&self, name: &str) -> Option<Vec<u8>> {
         abi::response_header(name)
     }
 }
 
-/// The policies of a filter chain. They agree through filter state, which neither the client nor the
-/// upstream can set.
-#[derive(Default)]
-pub struct Chain {
-    pub may_have_others: bool,
+/// The policies of a filter chain agree on which of them writes the quota headers through filter
+/// state, which neither the client nor the upstream can set.
+fn read_claim(name: &str) -> Option<u64> {
+    let bytes = has_several_policies().then(|| abi::property(filter_state(name).as_bytes()))??;
+    Some(u64::from_le_bytes(bytes.try_into().ok()?))
 }
 
-impl Chain {
-    #[inline]
-    fn claimed(&self, name: &str) -> Option<u64> {
-        let bytes = self
-            .may_have_others
-            .then(|| aside(|| abi::property(filter_state(name).as_bytes())))??;
-        Some(u64::from_le_bytes(bytes.try_into().ok()?))
-    }
-
-    #[inline]
-    fn claim(&self, name: &str, urgency: u64) {
-        if self.may_have_others {
-            aside(|| abi::set_property(&filter_state(name), &urgency.to_le_bytes()));
-        }
+fn write_claim(name: &str, urgency: u64) {
+    if has_several_policies() {
+        abi::set_property(&filter_state(name), &urgency.to_le_bytes());
     }
 }
 
+#[cold]
 fn filter_state(name: &str) -> String {
     ["tidegate_", name].concat()
 }
@@ -132,7 +112,6 @@ fn filter_state(name: &str) -> String {
 /// The headers of a local reply. One is reused, to keep its buffers.
 #[derive(Default)]
 pub struct ReplyHeaders {
-    pub chain: Chain,
     sizes: Vec<u8>,
     text: Vec<u8>,
 }
@@ -165,11 +144,10 @@ impl Headers for ReplyHeaders {
     }
 
     fn claimed(&self, name: &str) -> Option<u64> {
-        self.chain.claimed(name)
+        read_claim(name)
     }
 
-    #[inline]
     fn claim(&mut self, name: &str, urgency: u64) {
-        self.chain.claim(name, urgency);
+        write_claim(name, urgency);
     }
 }

@@ -7,40 +7,49 @@ use proxy_wasm::hostcalls;
 use proxy_wasm::types::MapType;
 
 use super::envoy::Envoy;
-use crate::fleet::resp::printable;
-use crate::fleet::{CallError, CallId, RedisCall};
-use crate::gate::Gate;
+use crate::engine::Engine;
+use crate::fleet::batching::resp::printable;
+use crate::fleet::transport::{CallError, CallId, RedisCall};
 use crate::policy::Policy;
 
-/// The gate gives up on a call long before this, unless its own worker is what is slow. Envoy's
+/// The engine gives up on a call long before this, unless its own worker is what is slow. Envoy's
 /// timeout only frees the connection.
 const CALL_TIMEOUT_MARGIN: Duration = Duration::from_secs(20);
 
-/// Far more than are ever in flight. A call that fails at once gets no callback, and has to go some time.
+/// Far more than are ever in flight. A call that fails at once gets no callback, so old tokens have to be dropped.
 const MAX_CALLS: usize = 1_024;
 
 /// What Envoy's own reply says if it made no connection.
 const NEVER_CONNECTED: [&str; 3] =
     ["connection failure", "connection timeout", "no healthy upstream"];
 
-#[derive(Default)]
 pub struct RedisCalls {
+    cluster: String,
+    timeout: Duration,
     /// Envoy's token for each call, oldest first.
     tokens: VecDeque<(u32, CallId)>,
 }
 
 impl RedisCalls {
-    pub fn send(&mut self, call: RedisCall, policy: &Policy, gate: &mut Gate<Envoy>) {
-        let Some(redis) = &policy.redis else { return };
+    pub fn new(policy: &Policy) -> Self {
+        let redis = policy.redis.as_ref().map(|redis| (redis.cluster.clone(), redis.timeout));
+        let (cluster, timeout) = redis.unwrap_or_default();
+        Self {
+            cluster,
+            timeout: Duration::from_millis(timeout.0) + CALL_TIMEOUT_MARGIN,
+            tokens: VecDeque::new(),
+        }
+    }
+
+    pub fn send(&mut self, call: RedisCall, engine: &mut Engine<Envoy>) {
         // The cluster's TCP upstream sends the body alone.
         let headers = vec![(":method", "POST"), (":path", "/"), (":authority", "redis")];
-        let timeout = Duration::from_millis(redis.timeout) + CALL_TIMEOUT_MARGIN;
         match hostcalls::dispatch_http_call(
-            &redis.cluster,
+            &self.cluster,
             headers,
             Some(&call.pipeline),
             Vec::new(),
-            timeout,
+            self.timeout,
         ) {
             Ok(token) => {
                 if self.tokens.len() == MAX_CALLS {
@@ -56,22 +65,22 @@ impl RedisCalls {
                           or a circuit breaker is open"
                     }
                 };
-                gate.on_redis_reply(
+                engine.handle_redis_reply(
                     call.id,
-                    Err(CallError::NotSent(&format!("the cluster {:?} {cause}", redis.cluster))),
+                    Err(CallError::NotSent(&format!("the cluster {:?} {cause}", self.cluster))),
                 );
             }
         }
     }
 
-    pub fn on_response(&mut self, token: u32, body: Option<Vec<u8>>, gate: &mut Gate<Envoy>) {
+    pub fn on_response(&mut self, token: u32, body: Option<Vec<u8>>, engine: &mut Engine<Envoy>) {
         let index = self.tokens.iter().position(|call| call.0 == token);
         let Some((_, id)) = index.and_then(|index| self.tokens.remove(index)) else { return };
         match body {
             None => {
                 let cause = "the connection was closed or reset with no reply, as when a password is \
                     refused or a relay does not pass on a half-close";
-                gate.on_redis_reply(id, Err(CallError::Unanswered(cause)));
+                engine.handle_redis_reply(id, Err(CallError::Unanswered(cause)));
             }
             Some(body) if is_from_envoy() => {
                 let cause = format!("Envoy cannot reach it ({})", printable(&body));
@@ -80,9 +89,9 @@ impl RedisCalls {
                     true => CallError::NotSent(&cause),
                     false => CallError::Unanswered(&cause),
                 };
-                gate.on_redis_reply(id, Err(error));
+                engine.handle_redis_reply(id, Err(error));
             }
-            Some(body) => gate.on_redis_reply(id, Ok(&body)),
+            Some(body) => engine.handle_redis_reply(id, Ok(&body)),
         }
     }
 }

@@ -34,7 +34,7 @@ impl Root {
         let password = variable
             .and_then(|variable| std::env::var(variable).ok())
             .filter(|password| !password.is_empty());
-        Ok(Worker::new(self.id, policy, password))
+        Ok(Worker::new(self.id, policy, password.as_deref()))
     }
 
     fn with_worker(&self, act: impl FnOnce(&mut Worker)) {
@@ -75,7 +75,7 @@ impl RootContext for Root {
     }
 
     fn on_queue_ready(&mut self, _queue: u32) {
-        self.with_worker(Worker::on_wake);
+        self.with_worker(Worker::on_queue_ready);
     }
 
     fn get_type(&self) -> Option<ContextType> {

@@ -7,18 +7,18 @@ use proxy_wasm::traits::{Context, HttpContext};
 use proxy_wasm::types::Action;
 
 use super::worker::Worker;
-use crate::gate::{Step, VisitId};
+use crate::engine::{RequestId, Step};
 
 pub struct Stream {
     id: u32,
     worker: Rc<RefCell<Worker>>,
-    visit: Option<VisitId>,
+    request: Option<RequestId>,
     has_response: bool,
 }
 
 impl Stream {
     pub fn new(id: u32, worker: Rc<RefCell<Worker>>) -> Self {
-        Self { id, worker, visit: None, has_response: false }
+        Self { id, worker, request: None, has_response: false }
     }
 }
 
@@ -26,19 +26,19 @@ impl Context for Stream {}
 
 impl HttpContext for Stream {
     fn on_http_request_headers(&mut self, _headers: usize, end_of_stream: bool) -> Action {
-        let Some((visit, step)) = self.worker.borrow_mut().on_request(self.id, !end_of_stream)
+        let Some((request, step)) = self.worker.borrow_mut().on_request(self.id, !end_of_stream)
         else {
             return Action::Continue;
         };
-        self.visit = Some(visit);
+        self.request = Some(request);
         // Envoy keeps a paused request's body, and stops reading when its buffer is full.
         if step == Step::Continue { Action::Continue } else { Action::Pause }
     }
 
     fn on_http_response_headers(&mut self, _headers: usize, _end_of_stream: bool) -> Action {
         self.has_response = true;
-        if let Some(visit) = self.visit {
-            self.worker.borrow_mut().on_response(visit);
+        if let Some(request) = self.request {
+            self.worker.borrow_mut().on_response(request);
         }
         Action::Continue
     }
@@ -48,9 +48,9 @@ impl HttpContext for Stream {
 impl Drop for Stream {
     fn drop(&mut self) {
         if !self.has_response {
-            self.worker.borrow_mut().on_unanswered_end(self.visit);
-        } else if let Some(visit) = self.visit {
-            self.worker.borrow_mut().on_end(visit);
+            self.worker.borrow_mut().on_unanswered_end(self.request);
+        } else if let Some(request) = self.request {
+            self.worker.borrow_mut().on_end(request);
         }
     }
 }

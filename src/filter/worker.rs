@@ -1,259 +1,156 @@
-//! A loaded policy on one worker: it carries out what the gate decides.
+//! One policy on one of Envoy's workers. It passes Envoy's callbacks to the engine as events, and
+//! carries out the engine's actions with host calls.
 
-mod redirect;
-
-use std::cell::{Cell, RefCell};
-use std::hash::{BuildHasher, RandomState};
-use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use proxy_wasm::hostcalls;
 
-use super::abi;
 use super::envoy::Envoy;
-use super::headers::{Chain, EnvoyRequest, EnvoyResponse, ReplyHeaders};
+use super::headers::{EnvoyRequest, EnvoyResponse, ReplyHeaders};
+use super::loaded::LoadedPolicy;
 use super::redis::RedisCalls;
-use crate::aside::aside;
-use crate::digest::Digest;
-use crate::gate::{Gate, Step, VisitId};
-use crate::host::{Counter, Host};
-use crate::limiter::{Standing, Tab};
-use crate::policy::{Plan, Policy};
-use crate::response::{Protocol, Rejection, Responder};
-use crate::store::{Key, update_record};
-use crate::time::{MICROS_PER_MILLI, Micros, Now};
-
-/// Envoy resumes or answers each stream from inside the callbacks of the one before, so a long
-/// batch would overflow the stack.
-const MAX_STREAMS_AT_ONCE: usize = 48;
-
-thread_local! {
-    /// The policies that are loaded in this VM.
-    static LOADED: RefCell<Vec<Digest>> = const { RefCell::new(Vec::new()) };
-    /// Whether they have more than one name, and so may meet in a filter chain.
-    static SEVERAL_POLICIES: Cell<bool> = const { Cell::new(false) };
-}
-
-#[inline]
-fn chain() -> Chain {
-    Chain { may_have_others: SEVERAL_POLICIES.get() }
-}
-
-fn change_loaded(change: impl FnOnce(&mut Vec<Digest>)) {
-    LOADED.with_borrow_mut(|loaded| {
-        change(loaded);
-        SEVERAL_POLICIES.set(loaded.iter().any(|id| *id != loaded[0]));
-    });
-}
+use super::{abi, random, redirect};
+use crate::engine::{AccessLogFields, Action, Engine, RequestId, Step, StreamId};
+use crate::fleet::batching::BatchingTransport;
+use crate::host::Queues;
+use crate::mailbox::Mailbox;
+use crate::policy::Policy;
 
 pub struct Worker {
-    policy: Rc<Policy>,
+    /// The id of the root context.
     root: u32,
     host: Envoy,
-    gate: Gate<Envoy>,
-    responder: Responder,
-    plan: Plan,
-    reply: Rejection,
-    reply_headers: ReplyHeaders,
-    next_tick: Micros,
+    engine: Engine<Envoy>,
+    /// Envoy has no call to wake a worker, so the worker sends itself a message.
+    waker: Mailbox<Envoy>,
     redis: RedisCalls,
-    has_warned_of_address: bool,
+    reply_headers: ReplyHeaders,
+    loaded: LoadedPolicy,
 }
 
 impl Worker {
-    pub fn new(root: u32, policy: Policy, redis_password: Option<String>) -> Self {
-        let policy = Rc::new(policy);
+    pub fn new(root: u32, policy: Policy, redis_password: Option<&str>) -> Self {
         let host = Envoy::new(&policy);
-        let random = [0u8, 1, 2].map(|index| RandomState::new().hash_one(index));
-        change_loaded(|loaded| loaded.push(policy.id));
+        let transport =
+            BatchingTransport::for_policy(&policy, host.clone(), redis_password, random());
         redirect::declare_note();
-        _ = hostcalls::set_tick_period(Duration::from_millis(1));
-        Self {
-            gate: Gate::new(policy.clone(), host.clone(), redis_password, random),
-            responder: Responder::new(policy.clone()),
-            plan: Plan::default(),
-            reply: Rejection::default(),
-            reply_headers: ReplyHeaders::default(),
-            next_tick: 0,
-            redis: RedisCalls::default(),
-            has_warned_of_address: false,
-            policy,
+        let mut worker = Self {
             root,
+            waker: Mailbox::new(host.clone(), random()),
+            redis: RedisCalls::new(&policy),
+            reply_headers: ReplyHeaders::default(),
+            loaded: LoadedPolicy::new(policy.id),
+            engine: Engine::new(
+                Arc::new(policy),
+                host.clone(),
+                transport,
+                [(); 3].map(|()| random()),
+            ),
             host,
-        }
+        };
+        worker.run_actions();
+        worker
     }
 
-    /// `None` if no rule applies.
-    #[inline(always)]
-    pub fn on_request(&mut self, stream: u32, has_body: bool) -> Option<(VisitId, Step)> {
+    /// Returns `None` if no rule applies.
+    pub fn on_request(&mut self, stream: StreamId, has_body: bool) -> Option<(RequestId, Step)> {
         let mut request = EnvoyRequest::default();
         request.has_body = has_body;
-        let earlier_leg =
-            if self.gate.expects_redirect() { self.follow_redirect(&mut request) } else { None };
-        self.policy.plan(&request, &mut self.plan);
-        if self.plan.untrusted_address {
-            self.report_untrusted_address();
-        }
-        if self.plan.charges.is_empty()
-            && self.plan.bad_requests.is_empty()
-            && earlier_leg.is_none()
-        {
-            return None;
-        }
-        let now = self.gate.now();
-        let (visit, step) = match earlier_leg {
-            None => self.gate.on_request(stream, &self.plan, now),
-            Some(earlier) => self.gate.on_next_leg(stream, earlier, &self.plan, now),
-        };
+        let redirect =
+            self.engine.expects_redirect().then(|| redirect::follow(&mut request)).flatten();
+        let (id, step) = self.engine.handle_request(stream, &request, redirect)?;
         if step == Step::Reject {
-            self.reject(visit, &request, now);
+            self.send_rejection(id, &request);
         }
-        self.follow_wake();
-        Some((visit, step))
+        self.run_actions();
+        Some((id, step))
     }
 
-    #[inline(always)]
-    pub fn on_response(&mut self, visit: VisitId) {
-        let mut response = EnvoyResponse { chain: chain() };
-        let is_redirected = self.gate.earlier_leg(visit).is_some();
-        if is_redirected {
-            self.gate.settle_earlier_legs(visit, &response);
-        }
-        if self.gate.on_response(visit, &response) {
-            let decision = self.gate.decision(visit);
-            let all_legs = is_redirected.then(|| self.gate.enforced_in_all_legs(visit));
-            let tab = all_legs.as_ref().unwrap_or(&decision.enforced);
-            self.responder.quota_headers(tab, || self.gate.now(), &mut response);
-            if is_redirected
-                || !decision.shadows.is_empty()
-                || self.gate.delayed_by(visit).is_some()
-            {
-                aside(|| self.tell_access_log(visit));
+    pub fn on_response(&mut self, id: RequestId) {
+        if self.engine.handle_response(id, &EnvoyResponse) {
+            self.engine.write_quota_headers(id, &mut EnvoyResponse);
+            let AccessLogFields { would_reject, delayed } = self.engine.access_log_fields(id);
+            if let Some(rule) = would_reject {
+                abi::set_property("tidegate_would_reject", rule.as_bytes());
+            }
+            if let Some(rule) = delayed {
+                abi::set_property("tidegate_delayed", rule.as_bytes());
             }
         }
-        self.follow_wake();
+        self.run_actions();
     }
 
-    #[inline(always)]
-    pub fn on_end(&mut self, visit: VisitId) {
-        match self.gate.earlier_leg(visit) {
-            None => self.gate.on_end(visit),
-            Some(_) => self.gate.end_legs(Some(visit)),
-        }
-        self.follow_wake();
+    pub fn on_end(&mut self, id: RequestId) {
+        self.engine.handle_end(id);
+        self.run_actions();
     }
 
-    /// Only a callback of the root may touch paused streams: a reply to one stream from another's
-    /// callback stops both. Nor may one callback both call out and reply.
-    pub fn on_wake(&mut self) {
-        if self.gate.expects_redirect() {
-            self.gate.release_late_redirects();
+    /// The stream has ended with no response, so it was either aborted or redirected.
+    #[inline(never)]
+    pub fn on_unanswered_end(&mut self, id: Option<RequestId>) {
+        if redirect::has_happened() {
+            self.engine.handle_redirect(redirect::leave_note(), id, self.loaded.may_be_replaced());
+        } else if let Some(id) = id {
+            self.engine.handle_end(id);
         }
-        match self.gate.on_wake() {
-            Some(call) => self.redis.send(call, &self.policy, &mut self.gate),
-            None => self.release_ready(),
-        }
-        self.gate.wake_if_ready();
-        self.follow_wake();
+        self.run_actions();
+    }
+
+    pub fn on_queue_ready(&mut self) {
+        while self.waker.receive().is_some() {}
+        self.engine.handle_wake();
+        self.run_actions();
     }
 
     pub fn on_tick(&mut self) {
-        self.gate.on_timer();
-        self.on_wake();
-        self.set_tick();
+        self.waker.renew();
+        self.engine.handle_timer();
+        self.run_actions();
     }
 
     pub fn on_call_response(&mut self, token: u32, body: Option<Vec<u8>>) {
-        self.redis.on_response(token, body, &mut self.gate);
+        self.redis.on_response(token, body, &mut self.engine);
+        self.run_actions();
     }
 
-    fn release_ready(&mut self) {
-        for _ in 0..MAX_STREAMS_AT_ONCE {
-            let Some((stream, visit, step)) = self.gate.next_ready() else { break };
-            if hostcalls::set_effective_context(stream).is_err() {
-                continue;
+    fn run_actions(&mut self) {
+        while let Some(action) = self.engine.poll_action() {
+            self.run(action);
+        }
+    }
+
+    #[inline(never)]
+    fn run(&mut self, action: Action) {
+        match action {
+            Action::Resume(stream) => {
+                self.in_stream(stream, |_| _ = hostcalls::resume_http_request())
             }
-            if step == Step::Reject {
-                self.reject(visit, &EnvoyRequest::default(), self.gate.now());
-            } else {
-                _ = hostcalls::resume_http_request();
+            Action::Reject(stream, id) => {
+                self.in_stream(stream, |worker| {
+                    worker.send_rejection(id, &EnvoyRequest::default())
+                });
             }
+            Action::CallRedis(call) => self.redis.send(call, &mut self.engine),
+            Action::Wake => self.host.enqueue(self.waker.queue(), &[]),
+            // Setting the period restarts the timer, and the engine sets it again each time it fires.
+            Action::SetTimer(wait) => _ = hostcalls::set_tick_period(Duration::from_millis(wait.0)),
+        }
+    }
+
+    /// Only a callback of the root context may do this. A reply to one stream from the callback of
+    /// another would stop both.
+    fn in_stream(&mut self, stream: StreamId, act: impl FnOnce(&mut Self)) {
+        if hostcalls::set_effective_context(stream).is_ok() {
+            act(self);
             _ = hostcalls::set_effective_context(self.root);
         }
     }
 
     #[inline(never)]
-    fn reject(&mut self, visit: VisitId, request: &EnvoyRequest, now: Now) {
-        let mut rng = self.gate.rng.fork();
+    fn send_rejection(&mut self, id: RequestId, request: &EnvoyRequest) {
         self.reply_headers.clear();
-        self.reply_headers.chain = chain();
-        let all_legs = self.gate.earlier_leg(visit).map(|_| self.gate.enforced_in_all_legs(visit));
-        let tab = all_legs.as_ref().unwrap_or(&self.gate.decision(visit).enforced);
-        let (headers, reply) = (&mut self.reply_headers, &mut self.reply);
-        self.responder.reject_in(Protocol::of(request), tab, now, &mut rng, headers, reply);
-        abi::send_reply(&self.reply, self.reply_headers.encode());
-    }
-
-    fn tell_access_log(&self, visit: VisitId) {
-        let shadows = self.gate.legs(visit).flat_map(|leg| &self.gate.decision(leg).shadows);
-        let rejecting = shadows
-            .filter(|tab| tab.standing == Standing::Rejected)
-            .filter_map(Tab::rejecting_rule);
-        let notes = [
-            ("tidegate_would_reject", rejecting.min()),
-            ("tidegate_delayed", self.gate.legs(visit).find_map(|leg| self.gate.delayed_by(leg))),
-        ];
-        for (filter_state, rule) in notes {
-            if let Some(rule) = rule {
-                abi::set_property(filter_state, self.policy.rules[rule].name.as_bytes());
-            }
-        }
-    }
-
-    #[inline(always)]
-    fn follow_wake(&mut self) {
-        if self.gate.take_wake_moved() {
-            aside(|| (self.gate.next_wake() < self.next_tick).then(|| self.set_tick()));
-        }
-    }
-
-    /// Setting the period restarts the timer, which makes it an alarm.
-    fn set_tick(&mut self) {
-        self.next_tick = self.gate.next_wake();
-        let wait = self.next_tick.saturating_sub(self.host.steady_clock());
-        _ = hostcalls::set_tick_period(Duration::from_millis(
-            wait.div_ceil(MICROS_PER_MILLI).max(1),
-        ));
-    }
-
-    #[inline(never)]
-    fn report_untrusted_address(&mut self) {
-        self.host.count(Counter::UntrustedAddress, 1);
-        if std::mem::replace(&mut self.has_warned_of_address, true) {
-            return;
-        }
-        let key = Key::new(self.policy.id.child().field(0, b"address warning").finish(), 0);
-        if update_record(&self.host, &key, |[warned]| std::mem::replace(warned, 1) == 0) {
-            log::warn!(
-                "tidegate: policy {:?} got a client address that Envoy copied from the caller's own X-Forwarded-For, \
-                 so all such requests share one counter. Set use_remote_address: true on the HTTP connection manager, \
-                 with xff_num_trusted_hops if a balancer is in front (numTrustedProxies in Istio), or set the policy's \
-                 client_ip to a header that your balancer writes",
-                self.policy.name
-            );
-        }
-    }
-}
-
-impl Drop for Worker {
-    fn drop(&mut self) {
-        if self.gate.expects_redirect() {
-            self.gate.release_late_redirects();
-        }
-        change_loaded(|loaded| {
-            if let Some(index) = loaded.iter().position(|id| *id == self.policy.id) {
-                loaded.swap_remove(index);
-            }
-        });
+        let reply = self.engine.write_rejection(id, request, &mut self.reply_headers);
+        abi::send_reply(reply, self.reply_headers.encode());
     }
 }

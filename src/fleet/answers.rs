@@ -1,332 +1,287 @@
-//! What a worker does with Redis's answers, and when none comes.
+//! What a worker does with Redis's answers.
 
-use super::local_copy::{Update, is_copy_ahead};
-use super::mirror::Mirror;
-use super::post::Fate;
-use super::wire::{self, Operation, RECEIPT_LIFE, Reading, Verb};
-use super::{Answer, Fleet, Outcome};
-use crate::algorithm::{MAX_USED, Verdict};
+use super::flush::clear_unread;
+use super::transport::Delivery;
+use super::wire::{self, OperationResult};
+use super::{Answer, Decided, Fleet, Operation, Verb};
+use crate::algorithm::Verdict;
 use crate::host::Host;
-use crate::limiter::{Change, Limiter, Line, Role, same_counters};
+use crate::limiter::{Charge, CopyUpdate, Limiter, RedisCounters, RedisStatus, Role, same_client};
 use crate::policy::OnError;
-use crate::time::{Clock, Micros, Millis, Now, SECOND};
+use crate::time::{Clock, Millis, Now, RedisTime, SECOND};
 
-const REPEAT_REFUSAL_FOR: Millis = SECOND;
+const CACHE_REJECTION_FOR: Millis = SECOND;
 
 /// What holds for all the operations of an answered message.
 #[derive(Clone, Copy)]
 struct Reply {
-    /// When Redis ran it.
-    applied: Millis,
+    /// When Redis ran the message.
+    applied: RedisTime,
     may_have_overtaken: bool,
     /// How many of this worker's earlier messages have no answer yet.
     earlier_unanswered: usize,
 }
 
 impl<H: Host> Fleet<H> {
-    /// Ends the wait of requests that Redis has not answered by `turn`, on the turn clock.
-    pub(super) fn expire(&mut self, turn: Micros) {
-        for posted in self
-            .outbox
-            .posted
-            .iter_mut()
-            .filter(|posted| posted.deadline.is_some_and(|at| at <= turn))
-        {
-            for ask in posted.operations.iter_mut().filter(|ask| ask.deadline <= turn) {
-                posted.has_abandoned |= !ask.tickets.is_empty();
-                abandon(ask, &mut self.answers);
-            }
-            posted.deadline = first_deadline(&posted.operations);
-        }
-    }
-
-    /// Decides all waiting requests without Redis.
-    pub fn stop_waiting(&mut self) {
-        self.expire(Micros::MAX);
-        for mut ask in std::mem::take(&mut self.asks.ready) {
-            self.asks.close(&ask);
-            self.give_up(&mut ask);
-        }
-        std::mem::take(&mut self.asks.held).iter_mut().for_each(|ask| self.give_up(ask));
-    }
-
-    /// Lets held operations go on, as far as their clients' earlier ones have been answered.
-    pub(super) fn review_held(&mut self, limiter: &mut Limiter<H>, turn: Micros, now: Now) {
-        for mut ask in std::mem::take(&mut self.asks.held) {
-            let is_full = self.is_full(false);
-            if ask
-                .lines
-                .chunk_by_mut(same_counters)
-                .any(|lines| limiter.refusals.recall(lines, now))
-            {
-                limiter.peek(&mut ask.lines, now);
-                for ticket in std::mem::take(&mut ask.tickets) {
-                    let outcome = Outcome::Decided(ask.lines.clone(), false);
-                    self.answers.push_back(Answer { ticket, asked: ask.made, outcome });
-                }
-                self.give_up(&mut ask);
-            } else if ask.deadline <= turn {
-                self.give_up(&mut ask);
-            } else if is_full
-                || ask.retry_at > Some(turn)
-                || self.asks.must_hold(&ask.lines, &limiter.policy, false)
-            {
-                self.asks.hold(ask, turn);
-            } else {
-                // With a distant Redis, its wait so far has left too little time for a call.
-                if ask.retry_at.is_none() {
-                    ask.deadline = turn + self.caller.pace.timeout;
-                }
-                self.asks.open(ask);
-                self.outbox.is_urgent = true;
-            }
-        }
-    }
-
-    /// Forgets messages that no answer will come for, because the worker that had them has died.
-    pub(super) fn forget_lost(&mut self, limiter: &mut Limiter<H>, steady: Micros, now: Now) {
-        let lifetime = self.caller.pace.timeout + RECEIPT_LIFE;
-        while self.outbox.posted.front().is_some_and(|posted| steady >= posted.at + lifetime) {
-            self.close(limiter, 0, Fate::Lost, now);
-        }
-    }
-
-    pub(super) fn close(&mut self, limiter: &mut Limiter<H>, index: usize, fate: Fate, now: Now) {
-        let Some(operations) = self.outbox.remove(index, !matches!(fate, Fate::Lost)) else {
+    /// `index` is the message's place in the outbox.
+    pub(super) fn handle_delivery(
+        &mut self,
+        limiter: &mut Limiter<H>,
+        index: usize,
+        delivery: Delivery,
+        now: Now,
+    ) {
+        let Some(operations) = self.outbox.remove(index, matches!(delivery, Delivery::Lost)) else {
             return;
         };
-        operations.iter().filter(|ask| ask.verb == Verb::Take).for_each(|ask| self.asks.close(ask));
-        if let Fate::Answered { answer, may_have_overtaken } = fate
-            && let Some((applied, readings)) = wire::decode(&operations, answer)
+        operations.iter().filter(|it| it.verb == Verb::Take).for_each(|it| self.awaited.close(it));
+        if let Delivery::Answered { ref answer, may_have_overtaken } = delivery
+            && let Some((applied, results)) = wire::decode(&operations, answer)
         {
             let reply = Reply { applied, may_have_overtaken, earlier_unanswered: index };
-            for (operation, reading) in operations.into_iter().zip(&readings) {
-                self.absorb(limiter, operation, reading, reply, now);
+            for (operation, result) in operations.into_iter().zip(&results) {
+                match operation.verb {
+                    Verb::Take | Verb::Force => {
+                        self.handle_decision(limiter, operation, result, reply, now)
+                    }
+                    Verb::LateCharge => {
+                        follow_late_charge(limiter, &operation, result, applied, now)
+                    }
+                    _ => clear_unread(limiter, &operation, now),
+                }
             }
-            return;
-        }
-        let turn = self.caller.clock.at(self.host.steady_clock());
-        for mut operation in operations {
-            self.forget_posted(limiter, &operation, now);
-            if !matches!(fate, Fate::NeverSent) {
-                // A slot may have been taken, or not freed. Under a holder that is given up, it lapses.
-                limiter.holder = self.rng.u32(..);
-                self.assume_applied(&operation);
-            } else if !operation.tickets.is_empty()
-                && turn + self.caller.link.time_needed(self.caller.pace) < operation.deadline
-            {
-                // It was this worker that was slow, and Redis can still answer in time.
-                self.asks.open(operation);
-                self.outbox.is_urgent = true;
-                continue;
-            }
-            for line in operation.lines.iter_mut().filter(|line| line.role == Role::Overdraft) {
-                limiter.adjust(line, Change::GiveBack(1), now);
-            }
-            self.give_up(&mut operation);
+        } else {
+            let may_have_run = !matches!(delivery, Delivery::NeverSent);
+            operations
+                .into_iter()
+                .for_each(|it| self.handle_unanswered(limiter, it, may_have_run, now));
         }
     }
 
-    pub(super) fn give_up(&mut self, operation: &mut Operation) {
-        for request in &operation.leases {
-            self.leases.grant(request, &[], 0, 0, 0);
-        }
-        abandon(operation, &mut self.answers);
-    }
-
-    /// For an operation whose answer will never be seen. If its requests were decided without it, the
-    /// backlog must not charge them a second time.
-    pub(super) fn assume_applied(&mut self, operation: &Operation) {
-        for line in operation.lines.iter().filter(|line| operation.is_abandoned && !line.is_slot())
-        {
-            self.backlog.cancel(&times(line, operation.requests), None);
-        }
-    }
-
-    fn absorb(
+    fn handle_decision(
         &mut self,
         limiter: &mut Limiter<H>,
         mut operation: Operation,
-        reading: &Reading,
+        result: &OperationResult,
         reply: Reply,
         now: Now,
     ) {
-        match operation.verb {
-            Verb::Take | Verb::Force => {}
-            Verb::Charge => {
-                let lines = &operation.lines[..1];
-                let mirror =
-                    Mirror::new(&mut limiter.counters, lines, &reading.snapshots, reply.applied);
-                let update = Update { operation: &operation, start: 0, lines, mirror, admitted: 0 };
-                self.update_copy(limiter, update, now);
-                return;
-            }
-            _ => return self.forget_posted(limiter, &operation, now),
-        }
-        let mut requests = vec![operation.lines.clone(); operation.requests];
-        let kept = self.replay(limiter, &operation, &mut requests, reading, reply, now);
+        let mut requests = vec![operation.charges.clone(); operation.requests];
+        let kept = self.read_clients(limiter, &operation, &mut requests, result, reply, now);
         if operation.is_abandoned {
-            self.forget_posted(limiter, &operation, now);
+            clear_unread(limiter, &operation, now);
         }
-        self.withdraw(limiter, &requests[0], reading.admitted - kept, now);
-        let is_doubtful = |lines: &Vec<Line>| {
-            let mut rejecting = lines.iter().filter(|line| line.verdict.rejects());
-            rejecting.all(|line| {
-                line.role == Role::Limit && (line.is_slot() || line.limit.is_refundable)
-            })
-        };
+        self.withdraw(limiter, &requests[0], result.allowed - kept, now);
         if reply.may_have_overtaken
             && operation.retry_at.is_none()
-            && reading.admitted < operation.tickets.len()
-            && requests.last().is_some_and(is_doubtful)
+            && result.allowed < operation.tickets.len()
+            && requests.last().is_some_and(|charges| could_pass_after_refund(charges))
         {
-            self.retry(limiter, &mut operation, &requests[reading.admitted], reading.admitted);
+            self.retry(limiter, &mut operation, &requests[result.allowed], result.allowed);
         }
-        for (index, (&ticket, mut lines)) in operation.tickets.iter().zip(requests).enumerate() {
-            let admitted = index < reading.admitted;
-            if !admitted && !lines.iter().any(|line| line.verdict.rejects()) {
-                lines[0].verdict = Verdict::Wait(1);
+        for (index, (&ticket, mut charges)) in operation.tickets.iter().zip(requests).enumerate() {
+            let is_charged = index < result.allowed;
+            // Redis's word stands even if its snapshots do not explain the rejection.
+            if !is_charged && !charges.iter().any(Charge::is_rejected) {
+                charges[0].result.verdict = Verdict::Wait(Millis(1));
             }
-            let is_withdrawn = admitted && index >= kept;
-            let outcome =
-                if is_withdrawn { Outcome::Unanswered } else { Outcome::Decided(lines, admitted) };
-            self.answers.push_back(Answer { ticket, asked: operation.made, outcome });
+            let is_withdrawn = is_charged && index >= kept;
+            let decided = (!is_withdrawn).then_some(Decided { charges, is_charged });
+            self.answers.push_back(Answer { ticket, asked: operation.made, decided });
         }
     }
 
-    /// Fills in the lines of each of an operation's requests, and keeps what the answer says of each
-    /// client. Returns for how many requests Redis's admission stands.
-    fn replay(
+    /// Fills in the results of each request's charges, and updates each client's lease, local copy
+    /// and cached rejection. Returns how many of the requests that Redis allowed stay allowed.
+    fn read_clients(
         &mut self,
         limiter: &mut Limiter<H>,
         operation: &Operation,
-        requests: &mut [Vec<Line>],
-        reading: &Reading,
+        requests: &mut [Vec<Charge>],
+        result: &OperationResult,
         reply: Reply,
         now: Now,
     ) -> usize {
-        let applied = reply.applied;
-        let mut kept = if operation.is_abandoned { 0 } else { reading.admitted };
-        let mut start = 0;
-        for &granted in &reading.granted {
-            let size = requests[0][start..].chunk_by(same_counters).next().map_or(0, <[Line]>::len);
-            let group = start..start + size;
-            start = group.end;
-            let snapshots = &reading.snapshots[group.clone()];
-            let mut mirror =
-                Mirror::new(&mut limiter.counters, &requests[0][group.clone()], snapshots, applied);
-            for (index, lines) in requests.iter_mut().enumerate() {
-                mirror.replay(
-                    &mut limiter.counters,
-                    &mut lines[group.clone()],
-                    index < reading.admitted,
-                );
+        let mut kept = if operation.is_abandoned { 0 } else { result.allowed };
+        let mut group = 0..0;
+        for (index, sent) in operation.charges.chunk_by(same_client).enumerate() {
+            group = group.end..group.end + sent.len();
+            let mut redis =
+                RedisCounters::new(sent, &result.snapshots[group.clone()], reply.applied);
+            for (request, charges) in requests.iter_mut().enumerate() {
+                redis.replay(&mut charges[group.clone()], request < result.allowed);
             }
-
             let last = &requests[requests.len() - 1][group.clone()];
-            if let Some(request) =
-                operation.leases.iter().find(|request| request.client == last[0].client)
-            {
-                mirror.add_lease(&mut limiter.counters, last, granted);
-                let replaced = self.leases.grant(request, last, granted, operation.made, applied);
-                self.outbox.notes.extend(replaced);
-                // Permits are spent without a look at the copy, so Redis must know all that it holds.
-                if self.is_behind(operation.made) && is_copy_ahead(limiter, &mut mirror, last) {
-                    self.leases.end(request.client);
-                }
-            }
+            self.accept_lease(
+                limiter,
+                operation,
+                &mut redis,
+                last,
+                result.granted[index],
+                reply.applied,
+            );
             if operation.is_abandoned {
                 continue;
             }
-            // The copy was charged for a request on overdraft when it was admitted.
-            let admitted = if operation.verb == Verb::Take { kept } else { 0 };
-            let update = Update { operation, start: group.start, lines: last, mirror, admitted };
-            let withdrawn = admitted - self.update_copy(limiter, update, now);
+            let withdrawn = self.update_copy(limiter, operation, index, redis, kept, now);
             if withdrawn > 0 {
                 kept -= withdrawn;
-                let earlier = requests[0][..group.start].iter();
-                let mut earlier: Vec<_> = earlier
-                    .map(|line| Line { in_redis: false, ..times(line, withdrawn) })
-                    .collect();
-                limiter.undo(&mut earlier, now);
+                refund_copy(limiter, &requests[0][..group.start], withdrawn, now);
             }
-            if reading.admitted > 0 {
-                limiter.refusals.forget(last[0].client);
+            if result.allowed > 0 {
+                // A cheaper request has been allowed, so a cached wait may now be too short.
+                limiter.rejections().remove(last[0].counter.client);
             }
-            // An earlier request may be what filled the counter. If that one times out, it must not
-            // be rejected on account of its own charge.
-            if last.iter().any(|line| line.verdict.rejects())
-                && !self.outbox.asks_about(last[0].client, reply.earlier_unanswered)
-            {
-                let seen = Now::from(applied.min(now.on(Clock::Redis)));
-                limiter.refusals.remember(
-                    &limiter.policy.rules[last[0].rule],
-                    last,
-                    seen,
-                    REPEAT_REFUSAL_FOR,
-                );
-            }
+            self.cache_rejection(limiter, last, reply, now);
         }
         kept
     }
 
+    fn accept_lease(
+        &mut self,
+        limiter: &mut Limiter<H>,
+        operation: &Operation,
+        redis: &mut RedisCounters,
+        charges: &[Charge],
+        granted: u64,
+        applied: RedisTime,
+    ) {
+        let client = charges[0].counter.client;
+        let Some(request) = operation.leases.iter().find(|it| it.client == client) else { return };
+        redis.add_lease(charges, granted);
+        let replaced = self.leases.grant(request, charges, granted, operation.made, applied);
+        self.outbox.background.extend(replaced);
+        // Permits are spent without checking the local copy, so Redis must know all that it holds.
+        if self.lag.has_lagged(operation.made) && limiter.local_copy().is_ahead_of(redis, charges) {
+            self.leases.revoke(client);
+        }
+    }
+
+    /// Adds `allowed` requests to the local copy of the operation's client number `index`. Returns
+    /// how many do not fit, because the proxy gave their room to others while it decided by itself.
+    fn update_copy(
+        &mut self,
+        limiter: &mut Limiter<H>,
+        operation: &Operation,
+        index: usize,
+        redis: RedisCounters,
+        allowed: usize,
+        now: Now,
+    ) -> usize {
+        let Some(charges) = operation.charges.chunk_by(same_client).nth(index) else { return 0 };
+        // A request on overdraft was added to the copy when it was allowed.
+        let ends_overdraft = operation.verb == Verb::Force;
+        let allowed = if ends_overdraft { 0 } else { allowed };
+        let is_in_step = !ends_overdraft && !self.lag.has_lagged(operation.made);
+        let known_to_redis = operation.used_when_sent.get(index).filter(|_| is_in_step);
+        let read = operation.unread_requests();
+        let update = CopyUpdate { charges, redis, read, allowed, ends_overdraft, known_to_redis };
+        let mut is_trusted = || {
+            // The worker that filled the copy may have announced that only a moment ago.
+            self.lag.refresh();
+            self.lag.trusts_copy(charges, operation.made)
+        };
+        allowed - limiter.local_copy().update(update, now, &mut is_trusted)
+    }
+
+    fn cache_rejection(
+        &self,
+        limiter: &mut Limiter<H>,
+        charges: &[Charge],
+        reply: Reply,
+        now: Now,
+    ) {
+        // An earlier request may be what filled the counter. If that one times out, it must not be
+        // rejected because of its own charge.
+        if charges.iter().any(Charge::is_rejected)
+            && !self.outbox.has_request_of(charges[0].counter.client, reply.earlier_unanswered)
+        {
+            let rejected_at = now.with_redis(RedisTime(reply.applied.0.min(now.on(Clock::Redis))));
+            limiter.rejections().insert(charges, rejected_at, CACHE_REJECTION_FOR);
+        }
+    }
+
     /// Takes back what Redis charged for requests that were decided without its answer. Those that
-    /// the proxy admitted are in the backlog, so the two cancel out.
-    fn withdraw(&mut self, limiter: &mut Limiter<H>, lines: &[Line], admitted: usize, now: Now) {
-        for line in lines.iter().filter(|line| admitted > 0 && line.is_charged()) {
-            let mut line = times(line, admitted);
-            line.amount -= self.backlog.cancel(&line, Some(line.mark));
-            // If the client is used up here, the charge stands for requests that another worker
-            // admitted, whose own charges may have found the counter full.
-            let is_final = !line.is_slot() && !line.limit.is_refundable;
-            let is_used_up = self.on_error != OnError::Reject && is_final && {
-                let mut copy = limiter.table.read(line.client);
-                limiter.counters.used(&mut copy, &line, now.on(line.clock)) >= line.limit.capacity()
-            };
-            if line.amount > 0 && !is_used_up {
-                self.outbox.notes.push(Operation::new(Verb::GiveBack, vec![line], 0));
+    /// the proxy allowed are in the backlog, so the two cancel out.
+    fn withdraw(
+        &mut self,
+        limiter: &mut Limiter<H>,
+        charges: &[Charge],
+        requests: usize,
+        now: Now,
+    ) {
+        for charge in charges.iter().filter(|it| requests > 0 && it.counter.counts_requests()) {
+            let (mut charge, counter) = (charge.times(requests), charge.counter);
+            charge.amount -= self.backlog.cancel(&charge, Some(charge.record.token));
+            // If the local copy is full, the charge stays. It stands for requests that another worker
+            // allowed, whose own late charges may have found Redis full.
+            let stays = self.on_error != OnError::Reject
+                && !counter.has_slots()
+                && !counter.limit.is_refundable
+                && limiter.local_copy().used(&counter, RedisTime(now.on(Clock::Redis)))
+                    >= counter.limit.capacity();
+            if charge.amount > 0 && !stays {
+                self.outbox.background.push(Operation::background(Verb::Refund, vec![charge]));
                 self.outbox.is_urgent = true;
             }
         }
     }
 
-    /// Asks once more for the requests from `admitted` on: a refund that was on its way may have made room.
+    /// Asks once more for the requests from number `allowed` on, because a refund that was on its
+    /// way to Redis may have made room.
     fn retry(
         &mut self,
         limiter: &Limiter<H>,
         operation: &mut Operation,
-        lines: &[Line],
-        admitted: usize,
+        charges: &[Charge],
+        allowed: usize,
     ) {
-        // One rejection is one strike.
-        let mut lines: Vec<_> =
-            lines.iter().filter(|line| line.role != Role::Strikes).cloned().collect();
-        lines
-            .iter_mut()
-            .filter(|line| line.is_slot())
-            .for_each(|line| line.mark = limiter.holder.into());
-        let mut retry = Operation::new(Verb::Take, lines, operation.made);
-        retry.tickets.extend(operation.tickets.drain(admitted..));
+        // The first rejection has been counted as a strike already.
+        let mut charges: Vec<_> =
+            charges.iter().filter(|it| it.counter.role != Role::Strikes).cloned().collect();
+        for slot in charges.iter_mut().filter(|charge| charge.counter.has_slots()) {
+            slot.record.token = limiter.holder().into();
+        }
+        let mut retry = Operation::new(Verb::Take, charges, operation.made);
+        retry.tickets.extend(operation.tickets.drain(allowed..));
         retry.requests = retry.tickets.len();
-        let (turn, pace) = (self.caller.clock.at(self.host.steady_clock()), self.caller.pace);
-        let retry_at = turn + pace.overlap_after;
-        (retry.retry_at, retry.deadline) = (Some(retry_at), retry_at + pace.timeout);
-        self.asks.hold(retry, turn);
+        let loop_time = self.moment().loop_time;
+        let retry_at = loop_time + self.transport.status().reorder_window;
+        (retry.retry_at, retry.deadline) = (Some(retry_at), retry_at + self.timeout);
+        self.awaited.defer(retry, loop_time);
     }
 }
 
-/// The line of so many identical requests.
-pub(super) fn times(line: &Line, requests: usize) -> Line {
-    Line { amount: line.amount.saturating_mul(requests as u64).min(MAX_USED), ..line.clone() }
+/// Raises the local copy to the count that Redis reports after a late charge.
+fn follow_late_charge<H: Host>(
+    limiter: &mut Limiter<H>,
+    operation: &Operation,
+    result: &OperationResult,
+    applied: RedisTime,
+    now: Now,
+) {
+    let charges = &operation.charges[..1];
+    let redis = RedisCounters::new(charges, &result.snapshots, applied);
+    let update = CopyUpdate {
+        charges,
+        redis,
+        read: 0,
+        allowed: 0,
+        ends_overdraft: false,
+        known_to_redis: None,
+    };
+    limiter.local_copy().update(update, now, &mut || false);
 }
 
-pub(super) fn first_deadline(operations: &[Operation]) -> Option<Micros> {
-    operations.iter().filter(|ask| !ask.tickets.is_empty()).map(|ask| ask.deadline).min()
+/// Refunds this many requests in the local copy, and not in Redis.
+fn refund_copy<H: Host>(limiter: &mut Limiter<H>, charges: &[Charge], requests: usize, now: Now) {
+    let mut charges: Vec<_> = charges.iter().map(|charge| charge.times(requests)).collect();
+    charges.iter_mut().for_each(|charge| charge.record.redis = RedisStatus::NotCounted);
+    limiter.refund(&charges, now);
 }
 
-fn abandon(ask: &mut Operation, answers: &mut std::collections::VecDeque<Answer>) {
-    for ticket in std::mem::take(&mut ask.tickets) {
-        ask.is_abandoned = true;
-        answers.push_back(Answer { ticket, asked: ask.made, outcome: Outcome::Unanswered });
-    }
+fn could_pass_after_refund(charges: &[Charge]) -> bool {
+    charges.iter().filter(|charge| charge.is_rejected()).all(|Charge { counter, .. }| {
+        counter.role == Role::Limit && (counter.has_slots() || counter.limit.is_refundable)
+    })
 }

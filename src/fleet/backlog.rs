@@ -1,211 +1,237 @@
-//! What this worker has admitted by itself, until Redis can be charged for it.
+//! What this worker has allowed by itself, until Redis can be charged for it.
 //!
-//! Charges to one counter are summed, so the backlog grows with the clients and not with their requests.
+//! Charges to one counter are added up, so the backlog grows with the clients and not with their
+//! requests.
 
 use std::collections::HashMap;
 
 use rustc_hash::FxSeededState;
 
-use super::wire::{Operation, Verb};
-use crate::algorithm::{Algorithm, MAX_USED, Mark};
-use crate::limiter::Line;
-use crate::time::{Millis, SECOND};
+use super::{Operation, Verb};
+use crate::algorithm::{Algorithm, MAX_USED, RefundToken};
+use crate::limiter::{Charge, Counter};
+use crate::time::{Millis, ProxyTime, RedisTime, SECOND, Timestamp};
 
-/// The most charges that a worker keeps.
-const MAX_CHARGES: usize = 32_768;
+/// The most sums that a worker keeps.
+const MAX_SUMS: usize = 32_768;
 
-/// Shadow rules give way early, so that they cannot crowd the others out.
-const MAX_CHARGES_FOR_SHADOW: usize = MAX_CHARGES / 8;
+/// Shadow rules stop earlier, so that they cannot crowd the others out.
+const MAX_SUMS_FOR_SHADOW: usize = MAX_SUMS / 8;
 
-/// A log's requests are summed within stretches of this share of its window, and take the latest time.
-const STRETCHES_IN_A_LOG: u64 = 64;
+/// A sliding log's window is cut into this many periods. The requests of one period are added up,
+/// and take the latest of their times.
+const PERIODS_IN_A_LOG: u64 = 64;
 
-/// Requests that are charged together: those of one window, stretch of a log, or holder of slots.
-struct Charge {
-    /// As the proxy's own counter gave it. For a bucket, that of the first request.
-    mark: Mark,
+/// Requests that are charged together: those of one window, period of a log, or holder of slots.
+struct Sum {
+    /// As the local copy gave it. For a bucket, it is that of the first request.
+    token: RefundToken,
     amount: u64,
 }
 
+/// What Redis is owed on one counter.
 pub struct Debt {
-    /// Its amount is that of the first request, and its mark that of the latest.
-    line: Line,
-    charges: Vec<Charge>,
+    /// It has the amount of the first request, and the token of the latest.
+    sample: Charge,
+    sums: Vec<Sum>,
 }
 
 impl Debt {
-    fn find(&self, mark: Mark) -> Option<usize> {
-        let stretch = self.line.limit.span().div_ceil(STRETCHES_IN_A_LOG);
-        self.charges.iter().position(|charge| match self.line.limit.algorithm() {
+    fn find(&self, token: RefundToken) -> Option<usize> {
+        let limit = &self.sample.counter.limit;
+        let period = limit.span().0.div_ceil(PERIODS_IN_A_LOG);
+        self.sums.iter().position(|sum| match limit.algorithm() {
             Algorithm::TokenBucket | Algorithm::LeakyBucket => true,
-            Algorithm::SlidingLog => charge.mark / stretch == mark / stretch,
-            _ => charge.mark == mark,
+            Algorithm::SlidingLog => sum.token.0 / period == token.0 / period,
+            _ => sum.token == token,
         })
     }
 
-    fn drop_expired(&mut self, now: Millis) {
-        let limit = &self.line.limit;
+    fn drop_expired(&mut self, now: Timestamp) {
+        let limit = &self.sample.counter.limit;
         let full_at = || {
             let refill_time =
-                limit.capacity().saturating_mul(limit.span()).div_ceil(limit.limit.max(1));
-            self.line.mark.saturating_add(refill_time)
+                limit.capacity().saturating_mul(limit.span().0).div_ceil(limit.limit.max(1));
+            self.sample.record.token.time() + Millis(refill_time)
         };
-        self.charges.retain(|charge| match limit.algorithm() {
-            Algorithm::FixedWindow => now < charge.mark,
-            Algorithm::SlidingLog | Algorithm::SlidingCounter => now <= charge.mark + limit.span(),
+        self.sums.retain(|sum| match limit.algorithm() {
+            Algorithm::FixedWindow => now < sum.token.time(),
+            Algorithm::SlidingLog | Algorithm::SlidingCounter => {
+                now <= sum.token.time() + limit.span()
+            }
             Algorithm::TokenBucket | Algorithm::LeakyBucket => now <= full_at(),
             Algorithm::Concurrency => true,
         });
     }
 
     fn is_one_request(&self) -> bool {
-        matches!(self.charges[..], [Charge { amount, .. }] if amount <= self.line.amount)
+        matches!(self.sums[..], [Sum { amount, .. }] if amount <= self.sample.amount)
     }
 
-    /// `used` says what a counter holds in the proxy's own copy.
-    pub fn into_operation(self, now: Millis, used: &mut dyn FnMut(&Line) -> u64) -> Operation {
-        let mut lines = Vec::with_capacity(self.charges.len());
-        for Charge { mark, amount } in self.charges {
-            let mut line = Line { mark, amount, ..self.line.clone() };
-            line.limit.is_refundable = false;
-            if matches!(line.limit.algorithm(), Algorithm::TokenBucket | Algorithm::LeakyBucket) {
-                // Tokens that the refill cannot have replaced are certainly owed. The rest are owed as far
-                // as the proxy's own bucket still lacks them.
+    /// `used` says what a counter holds in the local copy.
+    pub fn into_operation(
+        self,
+        now: RedisTime,
+        used: &mut dyn FnMut(&Counter) -> u64,
+    ) -> Operation {
+        let mut counter = self.sample.counter;
+        counter.limit.is_refundable = false;
+        let limit = counter.limit;
+        let mut charges = Vec::with_capacity(self.sums.len());
+        for Sum { token, amount } in self.sums {
+            if matches!(limit.algorithm(), Algorithm::TokenBucket | Algorithm::LeakyBucket) {
+                // Tokens that the refill cannot have replaced are certainly owed. The rest are owed
+                // only as far as the local copy still lacks them.
                 let refilled =
-                    now.saturating_sub(mark).saturating_mul(line.limit.limit) / line.limit.span();
-                // The script drops the charge if the bucket has had time to fill up since this.
-                line.mark = now;
-                let mut rest = Line { amount: amount.min(refilled), ..line.clone() };
-                rest.limit.burst = Some(used(&line).min(line.limit.capacity()));
-                line.amount -= rest.amount;
-                lines.extend([line, rest]);
+                    now.0.since(token.time()).0.saturating_mul(limit.limit) / limit.span().0;
+                let mut rest = Charge::new(counter, amount.min(refilled), now.0.into());
+                rest.counter.limit.burst = Some(used(&counter).min(limit.capacity()));
+                charges.extend([Charge::new(counter, amount - rest.amount, now.0.into()), rest]);
             } else {
-                lines.push(line);
+                charges.push(Charge::new(counter, amount, token));
             }
         }
-        Operation::new(Verb::Charge, lines, 0)
+        Operation::background(Verb::LateCharge, charges)
     }
 }
 
 pub struct Backlog {
-    /// By the counter's tag. Each has at least one charge.
+    /// By the counter's tag. Each has at least one sum.
     debts: HashMap<u64, Debt, FxSeededState>,
-    charges: usize,
-    /// For shadow rules, and for the others.
-    last_cleared: [Millis; 2],
-    /// How many charges have found no room, for the metric.
-    pub dropped: u64,
+    sums: usize,
+    /// As of the last [`Self::set_clock`].
+    now: Timestamp,
+    /// The times in it are the proxy's, because Redis has not told the proxy its own yet.
+    is_on_proxy_clock: bool,
+    /// When room was last made for shadow rules, and for the others.
+    last_cleared: [Timestamp; 2],
+    dropped: u64,
 }
 
 impl Backlog {
     pub fn new(seed: usize) -> Self {
-        let debts = HashMap::with_hasher(FxSeededState::with_seed(seed));
-        Self { debts, charges: 0, last_cleared: [0; 2], dropped: 0 }
+        Self {
+            debts: HashMap::with_hasher(FxSeededState::with_seed(seed)),
+            sums: 0,
+            now: Timestamp::EPOCH,
+            is_on_proxy_clock: false,
+            last_cleared: [Timestamp::EPOCH; 2],
+            dropped: 0,
+        }
     }
 
     pub fn is_empty(&self) -> bool {
         self.debts.is_empty()
     }
 
-    pub fn has(&self, line: &Line) -> bool {
-        self.debts.get(&line.tag()).is_some_and(|debt| debt.find(line.mark).is_some())
+    pub fn contains(&self, charge: &Charge) -> bool {
+        self.debts
+            .get(&charge.counter.tag())
+            .is_some_and(|debt| debt.find(charge.record.token).is_some())
     }
 
-    /// Adds the line's amount at its mark. `now` is on the line's clock.
-    pub fn add(&mut self, line: &Line, now: Millis) {
-        let most = if line.shadow { MAX_CHARGES_FOR_SHADOW } else { MAX_CHARGES };
-        if line.amount == 0 {
+    /// How many charges of enforced rules have found no room since this was last called.
+    pub fn take_dropped(&mut self) -> u64 {
+        std::mem::take(&mut self.dropped)
+    }
+
+    /// Call it before [`Self::add`] and [`Self::take`]. When Redis's clock first becomes known, it
+    /// moves the backlog's times to that clock.
+    pub fn set_clock(&mut self, proxy: ProxyTime, redis: Option<RedisTime>) {
+        self.now = redis.map_or(proxy.0, |redis| redis.0);
+        if std::mem::replace(&mut self.is_on_proxy_clock, redis.is_none()) && redis.is_some() {
+            let skew = self.now.0 as i64 - proxy.0.0 as i64;
+            for debt in self.debts.values_mut().filter(|debt| !debt.sample.counter.has_slots()) {
+                let tokens = debt.sums.iter_mut().map(|sum| &mut sum.token);
+                for token in tokens.chain([&mut debt.sample.record.token]) {
+                    *token = token.time().shifted(skew).into();
+                }
+            }
+        }
+    }
+
+    pub fn add(&mut self, charge: &Charge) {
+        let (counter, token) = (&charge.counter, charge.record.token);
+        let most = if counter.shadow { MAX_SUMS_FOR_SHADOW } else { MAX_SUMS };
+        if charge.amount == 0 {
             return;
         }
-        if self.charges >= most && !self.has(line) {
-            self.make_room(now, !line.shadow);
-            if self.charges >= most {
-                self.dropped += u64::from(!line.shadow);
+        if self.sums >= most && !self.contains(charge) {
+            self.make_room(!counter.shadow);
+            if self.sums >= most {
+                self.dropped += u64::from(!counter.shadow);
                 return;
             }
         }
-        let debt = self.debts.entry(line.tag());
+        let debt = self.debts.entry(counter.tag());
         let debt =
-            debt.or_insert_with(|| Debt { line: line.clone(), charges: Vec::with_capacity(1) });
-        (debt.line.limit, debt.line.mark) = (line.limit, line.mark.max(debt.line.mark));
-        if let Some(index) = debt.find(line.mark) {
-            let charge = &mut debt.charges[index];
-            charge.amount = (charge.amount + line.amount).min(MAX_USED);
-            if line.limit.algorithm() == Algorithm::SlidingLog {
-                charge.mark = charge.mark.max(line.mark);
+            debt.or_insert_with(|| Debt { sample: charge.clone(), sums: Vec::with_capacity(1) });
+        debt.sample.counter.limit = counter.limit;
+        debt.sample.record.token = token.max(debt.sample.record.token);
+        if let Some(index) = debt.find(token) {
+            let sum = &mut debt.sums[index];
+            sum.amount = (sum.amount + charge.amount).min(MAX_USED);
+            if counter.limit.algorithm() == Algorithm::SlidingLog {
+                sum.token = sum.token.max(token);
             }
         } else {
-            self.charges -= debt.charges.len();
-            debt.drop_expired(now);
-            debt.charges.push(Charge { mark: line.mark, amount: line.amount });
-            self.charges += debt.charges.len();
+            self.sums -= debt.sums.len();
+            debt.drop_expired(self.now);
+            debt.sums.push(Sum { token, amount: charge.amount });
+            self.sums += debt.sums.len();
         }
     }
 
-    /// Drops what has expired. If that is little, the clients that were seen only once go too: a
-    /// flood of new keys is made of those, and each of them loses the least.
-    fn make_room(&mut self, now: Millis, may_drop_singles: bool) {
+    /// Drops what has expired. If that is little, it also drops the clients that sent only one
+    /// request. A flood of new keys consists of those, and each of them matters least.
+    fn make_room(&mut self, may_drop_singles: bool) {
         let last_cleared = &mut self.last_cleared[usize::from(may_drop_singles)];
-        if last_cleared.abs_diff(now) < SECOND {
+        if last_cleared.distance(self.now) < SECOND {
             return;
         }
-        *last_cleared = now;
+        *last_cleared = self.now;
         for drops_singles in [false, true] {
             self.debts.retain(|_, debt| {
-                self.charges -= debt.charges.len();
-                debt.drop_expired(now);
+                self.sums -= debt.sums.len();
+                debt.drop_expired(self.now);
                 if drops_singles && debt.is_one_request() {
-                    self.dropped += u64::from(!debt.line.shadow);
+                    self.dropped += u64::from(!debt.sample.counter.shadow);
                     return false;
                 }
-                self.charges += debt.charges.len();
-                !debt.charges.is_empty()
+                self.sums += debt.sums.len();
+                !debt.sums.is_empty()
             });
-            if !may_drop_singles || self.charges < MAX_CHARGES / 4 * 3 {
+            if !may_drop_singles || self.sums < MAX_SUMS / 4 * 3 {
                 break;
             }
         }
     }
 
-    /// Takes up to the line's amount off what is owed at `mark`, or else at the oldest mark, and
-    /// returns how much that was.
-    pub fn cancel(&mut self, line: &Line, mark: Option<Mark>) -> u64 {
-        let Some(debt) = self.debts.get_mut(&line.tag()) else { return 0 };
-        let Some(index) = mark.map_or(Some(0), |mark| debt.find(mark)) else { return 0 };
-        let cancelled = line.amount.min(debt.charges[index].amount);
-        debt.charges[index].amount -= cancelled;
-        if debt.charges[index].amount == 0 {
-            debt.charges.remove(index);
-            self.charges -= 1;
-            if debt.charges.is_empty() {
-                self.debts.remove(&line.tag());
+    /// Takes up to the charge's amount off what is owed, and returns how much that was. With no
+    /// `token`, it is taken off the oldest sum.
+    pub fn cancel(&mut self, charge: &Charge, token: Option<RefundToken>) -> u64 {
+        let tag = charge.counter.tag();
+        let Some(debt) = self.debts.get_mut(&tag) else { return 0 };
+        let Some(index) = token.map_or(Some(0), |token| debt.find(token)) else { return 0 };
+        let cancelled = charge.amount.min(debt.sums[index].amount);
+        debt.sums[index].amount -= cancelled;
+        if debt.sums[index].amount == 0 {
+            debt.sums.remove(index);
+            self.sums -= 1;
+            if debt.sums.is_empty() {
+                self.debts.remove(&tag);
             }
         }
         cancelled
     }
 
-    /// For marks that were made on the wall clock, before Redis had told this proxy its time.
-    pub fn shift_marks(&mut self, by: i64) {
-        for debt in self.debts.values_mut().filter(|debt| !debt.line.is_slot()) {
-            let marks = debt.charges.iter_mut().map(|charge| &mut charge.mark);
-            marks
-                .chain([&mut debt.line.mark])
-                .for_each(|mark| *mark = mark.saturating_add_signed(by));
-        }
-    }
-
     /// Takes out the debts of up to `most` counters for which `is_ready` holds.
-    pub fn take(
-        &mut self,
-        most: usize,
-        now: Millis,
-        is_ready: &mut dyn FnMut(&Line) -> bool,
-    ) -> Vec<Debt> {
+    pub fn take(&mut self, most: usize, is_ready: &mut dyn FnMut(&Charge) -> bool) -> Vec<Debt> {
         let mut debts = Vec::new();
-        for (_, mut debt) in self.debts.extract_if(|_, debt| is_ready(&debt.line)).take(most) {
-            self.charges -= debt.charges.len();
-            debt.drop_expired(now);
-            if !debt.charges.is_empty() {
+        for (_, mut debt) in self.debts.extract_if(|_, debt| is_ready(&debt.sample)).take(most) {
+            self.sums -= debt.sums.len();
+            debt.drop_expired(self.now);
+            if !debt.sums.is_empty() {
                 debts.push(debt);
             }
         }

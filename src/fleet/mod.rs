@@ -1,410 +1,390 @@
-//! One limit across many proxies, counted in Redis. No I/O: calls and replies pass through as bytes.
+//! Limits that many proxies share, counted in Redis. This module does no I/O.
 //!
-//! This module decides which way each request goes. `poll` gets operations to Redis, `answers` deals
-//! with what comes back, and `fallback` decides the requests that Redis cannot.
+//! `route` chooses how a request is decided, and this file carries that out. A request that has to
+//! ask Redis becomes an `operation` and waits in `awaited`. `flush` sends operations through the
+//! `transport`, and `answers` reads what comes back. If no answer comes in time, `timeouts` ends the
+//! wait, and `fallback` decides the request from the local copy and adds it to the `backlog`.
 
 mod answers;
-mod asks;
+mod awaited;
 mod backlog;
-mod caller;
+pub mod batching;
 mod fallback;
+mod flush;
+mod lag;
 mod lease;
-mod link;
-mod local_copy;
-mod mirror;
+mod loop_clock;
+mod operation;
 mod outbox;
-mod pipeline;
-mod poll;
-mod post;
-mod queue;
-pub mod resp;
-mod turn_clock;
+mod route;
+mod shared_record;
+mod timeouts;
+pub mod transport;
 pub mod wire;
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
-use asks::Asks;
-use backlog::Backlog;
-use caller::Caller;
-pub use caller::{CallError, CallId, RedisCall};
-use lease::Leases;
-use link::Health;
-use outbox::Outbox;
-use queue::MAX_ANSWER_SIZE;
-use wire::{Operation, Verb};
+pub use flush::Schedule;
+pub use operation::{Operation, Ticket, Verb};
 
-use crate::algorithm::{Algorithm, Align, Limit, Window};
-use crate::host::{Counter, Host};
-use crate::limiter::{Limiter, Line, Role, Standing, Tab, same_counters};
+use crate::algorithm::{Algorithm, Align, Holder, Limit, Window};
+use crate::host::{Host, Metric};
+use crate::limiter::{Charge, Counter, Limiter, Outcome, Role, Transaction, same_client};
 use crate::policy::{OnError, Policy, Redis};
-use crate::time::{Clock, Micros, Millis, Now};
+use crate::time::{Clock, LoopTime, Micros, Now, RedisTime, SteadyTime};
+use awaited::Awaited;
+use backlog::Backlog;
+use lag::Lag;
+use lease::Leases;
+use loop_clock::LoopClock;
+use outbox::Outbox;
+use route::{Placement, Rejection, Route};
+use transport::{CallError, CallId, Health, Moment, Transport};
 
-/// Past this many operations with no answer yet, a worker decides further requests by itself.
-const MAX_UNANSWERED: usize = 4_096;
-
-/// Shadow rules give way early: their requests do not wait, so nothing else slows them.
-const MAX_UNANSWERED_FOR_SHADOW: usize = 256;
-
-/// Names a tab that is waiting for Redis.
-#[derive(Clone, Copy, Debug)]
-pub struct Ticket {
-    pub visit: usize,
-    pub tab: usize,
-}
-
+/// The end of one transaction's wait for Redis. Pass it to [`Fleet::complete`].
 pub struct Answer {
     pub ticket: Ticket,
-    asked: Micros,
-    outcome: Outcome,
+    asked: SteadyTime,
+    /// `None` if Redis has not decided it.
+    decided: Option<Decided>,
 }
 
-enum Outcome {
-    /// The tab's fleet lines, filled in, and whether they were charged.
-    Decided(Vec<Line>, bool),
-    Unanswered,
-}
-
-/// How a request that no lease covers is decided.
-enum Route {
-    /// One of the proxy's own rules has no room.
-    RejectByOwnRule,
-    /// The proxy knows that Redis would reject it.
-    RejectAgain,
-    /// The proxy's copy of the counts has no room, and is ahead of Redis.
-    RejectByCopy,
-    FallBack,
-    Queue,
-    /// Behind its client's earlier requests.
-    Hold,
+struct Decided {
+    /// The transaction's fleet charges, with their results.
+    charges: Vec<Charge>,
+    /// Whether Redis made them.
+    is_charged: bool,
 }
 
 /// One worker's part in the fleet.
 pub struct Fleet<H> {
     host: H,
+    policy: Arc<Policy>,
+    transport: Box<dyn Transport>,
+    timeout: Micros,
     on_error: OnError,
     overdraft: Option<Limit>,
-    /// For the lines of [`Role::Unread`].
-    unread: Limit,
+    clock: LoopClock,
     leases: Leases,
-    asks: Asks,
+    awaited: Awaited,
     outbox: Outbox,
-    backlog: Backlog,
-    is_backlog_on_wall_clock: bool,
-    /// Redis has yet to confirm a charge for a rule that is enforced.
-    owes_enforced: bool,
-    /// How many enforced charges that Redis is owed await their responses, and when the latest was made.
-    unsettled: usize,
-    last_unsettled: Micros,
-    /// Holds the slots that are taken without Redis. It changes each second, so that such a slot
-    /// lapses even if its release reaches Redis before it does.
-    fallback_holder: u32,
-    caller: Caller<H>,
     answers: VecDeque<Answer>,
+    backlog: Backlog,
+    lag: Lag<H>,
+    /// Holds the slots that are taken without Redis. It changes each second, so that such a slot
+    /// expires even if its release reaches Redis before the slot does.
+    fallback_holder: Holder,
     rng: fastrand::Rng,
 }
 
 impl<H: Host> Fleet<H> {
     pub fn new(
-        limiter: &mut Limiter<H>,
-        host: H,
+        policy: Arc<Policy>,
         redis: &Redis,
-        password: Option<String>,
+        host: H,
+        transport: Box<dyn Transport>,
         mut rng: fastrand::Rng,
     ) -> Self {
-        limiter.for_redis = Some(Vec::new());
         let overdraft =
             Limit::new(Algorithm::Concurrency, redis.overdraft, Window::None, Align::Clock);
         Self {
+            timeout: redis.timeout.into(),
             on_error: redis.on_error,
             overdraft: (redis.overdraft > 0).then(|| overdraft.named("overdraft")),
-            unread: overdraft.named("unread"),
+            clock: LoopClock::new(redis.timeout.into()),
             leases: Leases::new(rng.fork()),
-            asks: Asks::default(),
+            awaited: Awaited::default(),
             outbox: Outbox::new(&mut rng),
-            backlog: Backlog::new(rng.u32(..) as usize),
-            is_backlog_on_wall_clock: false,
-            owes_enforced: false,
-            unsettled: 0,
-            last_unsettled: 0,
-            fallback_holder: rng.u32(..),
-            caller: Caller::new(host.clone(), &limiter.policy, redis, password),
             answers: VecDeque::new(),
+            backlog: Backlog::new(rng.u32(..) as usize),
+            lag: Lag::new(host.clone(), policy.id),
+            fallback_holder: Holder(rng.u32(..).into()),
             host,
+            policy,
+            transport,
             rng,
         }
     }
 
-    /// Once Redis has answered this proxy.
+    /// `None` until Redis has answered this proxy.
     #[inline(never)]
-    pub fn redis_clock(&self) -> Option<Millis> {
-        self.caller.link.redis_clock(self.host.steady_clock())
+    pub fn redis_time(&self) -> Option<RedisTime> {
+        self.transport.redis_time(self.host.steady_clock())
     }
 
-    /// Decides a tab, or leaves it undecided until [`Self::next_answer`] returns its ticket.
-    #[inline]
-    pub fn take(&mut self, limiter: &mut Limiter<H>, tab: &mut Tab, ticket: Ticket, now: Now) {
-        let split = first_fleet_line(tab);
-        if tab.standing != Standing::Undecided || split == tab.lines.len() {
-            return limiter.take(tab, now);
+    fn now(&self) -> Now {
+        Now::new(self.host.wall_clock(), self.redis_time())
+    }
+
+    fn is_down(&self) -> bool {
+        self.transport.health() == Health::Down
+    }
+
+    /// Decides a transaction, or leaves it undecided until [`Self::take_answers`] returns its ticket.
+    #[inline(never)]
+    pub fn decide(
+        &mut self,
+        limiter: &mut Limiter<H>,
+        transaction: &mut Transaction,
+        ticket: Ticket,
+        now: Now,
+    ) {
+        let split = first_fleet_charge(transaction);
+        if transaction.outcome != Outcome::Undecided || split == transaction.charges.len() {
+            return limiter.commit(transaction, now);
         }
         let steady = self.host.steady_clock();
-        let admitted = if self.is_leased(tab, steady, now) {
-            let (own, fleet) = tab.lines.split_at_mut(split);
-            let admitted = limiter.take_lines(own, now);
-            if admitted {
-                self.spend_leases(fleet, steady);
+        let allowed = match self.choose_route(limiter, transaction, steady, now) {
+            Route::Lease => Some(self.pay_from_leases(limiter, transaction, steady, now)),
+            Route::Reject(cause) => {
+                reject_locally(limiter, transaction, cause, now);
+                Some(false)
             }
-            admitted
-        } else {
-            match self.choose_route(limiter, tab, steady, now) {
-                Route::RejectByOwnRule => {
-                    limiter.record_rejection(&mut tab.lines[..split], now);
-                    limiter.peek(&mut tab.lines[split..], now);
-                    false
+            Route::Fallback => return self.fall_back(limiter, transaction, 0, now),
+            Route::AskRedis { may_overdraw, placement } => {
+                let mut operation = self.new_operation(transaction, steady);
+                if may_overdraw && self.overdraw(limiter, transaction, &mut operation, now) {
+                    self.outbox.background.push(operation);
+                    Some(true)
+                } else {
+                    operation.tickets.push(ticket);
+                    self.ask_redis(limiter, transaction, operation, placement, now)
                 }
-                Route::RejectAgain => false,
-                Route::RejectByCopy => {
-                    limiter.record_rejection(&mut tab.lines[split..], now);
-                    false
-                }
-                Route::FallBack => return self.fall_back(limiter, tab, 0, now),
-                route => match self.ask(limiter, tab, ticket, route, steady, now) {
-                    Some(admitted) => admitted,
-                    None => return,
-                },
             }
         };
-        self.host.count(Counter::RedisLocalDecisions, 1);
-        limiter.conclude(tab, admitted);
+        if let Some(allowed) = allowed {
+            self.host.count(Metric::RedisLocalDecisions, 1);
+            limiter.set_outcome(transaction, allowed);
+        }
     }
 
-    /// If leases cover all of the tab's fleet lines, fills in their quotas.
-    #[inline]
-    fn is_leased(&self, tab: &mut Tab, steady: Micros, now: Now) -> bool {
-        let split = first_fleet_line(tab);
-        is_final(tab)
-            && tab.lines[split..]
-                .chunk_by_mut(same_counters)
-                .all(|lines| self.leases.covers(lines, steady, now))
+    /// Returns false if a proxy rule rejects the request.
+    fn pay_from_leases(
+        &mut self,
+        limiter: &mut Limiter<H>,
+        transaction: &mut Transaction,
+        steady: SteadyTime,
+        now: Now,
+    ) -> bool {
+        let (own, fleet) = split_charges(transaction);
+        let allowed = limiter.charge_or_reject(own, now);
+        if allowed {
+            self.spend_leases(fleet, steady);
+        }
+        allowed
     }
 
-    #[inline]
-    fn spend_leases(&mut self, fleet: &[Line], steady: Micros) {
-        for lines in fleet.chunk_by(same_counters) {
-            if let Some((mut renewal, is_urgent)) = self.leases.spend(lines, steady) {
-                renewal.deadline = self.turn_clock(steady) + self.caller.pace.timeout;
-                self.asks.open(renewal);
+    fn spend_leases(&mut self, charges: &[Charge], steady: SteadyTime) {
+        for group in charges.chunk_by(same_client) {
+            if let Some((mut renewal, is_urgent)) = self.leases.spend(group, steady) {
+                renewal.deadline = self.loop_time(steady) + self.timeout;
+                self.awaited.open(renewal);
                 self.outbox.is_urgent |= is_urgent;
             }
         }
     }
 
+    /// The operation for a transaction's fleet charges. It asks for a lease if its client is busy.
     #[inline(never)]
-    fn choose_route(
-        &mut self,
-        limiter: &mut Limiter<H>,
-        tab: &mut Tab,
-        steady: Micros,
-        now: Now,
-    ) -> Route {
-        // Another worker's call may have ended the trouble since this one last looked.
-        if self.caller.link.health != Health::Good {
-            self.caller.read_link();
-        }
-        let split = first_fleet_line(tab);
-        let (own, fleet) = tab.lines.split_at_mut(split);
-        if !limiter.peek(own, now) {
-            return Route::RejectByOwnRule;
-        }
-        if self.caller.link.is_down() {
-            return Route::FallBack;
-        }
-        if fleet.chunk_by_mut(same_counters).any(|lines| limiter.refusals.recall(lines, now)) {
-            limiter.peek(fleet, now);
-            return Route::RejectAgain;
-        }
-        if self.trusts_copy(fleet, steady) {
-            let mut copy = fleet.to_vec();
-            if !limiter.peek(&mut copy, now) {
-                fleet.clone_from_slice(&copy);
-                return Route::RejectByCopy;
+    fn new_operation(&mut self, transaction: &Transaction, steady: SteadyTime) -> Operation {
+        let charges = &transaction.charges[first_fleet_charge(transaction)..];
+        let mut operation = Operation::new(Verb::Take, charges.to_vec(), steady);
+        if has_final_cost(transaction) {
+            for group in charges.chunk_by(same_client) {
+                operation.leases.extend(self.leases.note_demand(group, steady));
             }
         }
-        if self.caller.link.health == Health::Slow || wire::answer_size(fleet) > MAX_ANSWER_SIZE {
-            return Route::FallBack;
-        }
-        let (is_shadow, is_full) = (fleet[0].shadow, self.is_full(fleet[0].shadow));
-        match self.asks.must_hold(fleet, &limiter.policy, is_full) {
-            _ if self.asks.find_same(fleet).is_some() => Route::Queue,
-            true if !is_shadow && self.asks.can_hold() => Route::Hold,
-            false if !is_full => Route::Queue,
-            _ => Route::FallBack,
-        }
+        operation
     }
 
-    fn is_full(&self, for_shadow: bool) -> bool {
-        let bound = if for_shadow { MAX_UNANSWERED_FOR_SHADOW } else { MAX_UNANSWERED };
-        self.asks.ready.len() + self.outbox.notes.len() + self.outbox.posted_operations >= bound
-    }
-
-    /// Sends a request's fleet lines on their way. Returns whether it is admitted, unless it has to wait.
+    /// Allows a request from the local copy if the client has overdraft left, and turns its
+    /// operation into one that only reports that.
     #[inline(never)]
-    fn ask(
+    fn overdraw(
         &mut self,
         limiter: &mut Limiter<H>,
-        tab: &mut Tab,
-        ticket: Ticket,
-        route: Route,
-        steady: Micros,
+        transaction: &mut Transaction,
+        operation: &mut Operation,
+        now: Now,
+    ) -> bool {
+        let Some(limit) = self.overdraft else { return false };
+        let split = first_fleet_charge(transaction);
+        let mut charges = transaction.charges[..split].to_vec();
+        for group in operation.charges.chunk_by(same_client) {
+            let counter = Counter { role: Role::Overdraft, limit, ..group[0].counter };
+            charges.extend_from_slice(group);
+            charges.push(Charge::new(counter, 1, limiter.holder().into()));
+        }
+        if !limiter.try_charge(&mut charges, now) {
+            return false;
+        }
+        let made = charges.iter().filter(|charge| charge.counter.role != Role::Overdraft);
+        for (charge, made) in transaction.charges.iter_mut().zip(made) {
+            charge.result.quota = made.result.quota;
+        }
+        charges.drain(..split);
+        // Redis should know at once if the client's next requests may have to ask it.
+        self.outbox.is_urgent |= charges.iter().any(|charge| match charge.counter.role {
+            Role::Overdraft => charge.result.quota.remaining == 0,
+            Role::Limit => charge.result.quota.remaining < limit.limit,
+            _ => false,
+        });
+        (operation.verb, operation.charges) = (Verb::Force, charges);
+        true
+    }
+
+    /// Queues an operation and returns `None`, unless a proxy rule rejects the request after all.
+    #[inline(never)]
+    fn ask_redis(
+        &mut self,
+        limiter: &mut Limiter<H>,
+        transaction: &mut Transaction,
+        mut operation: Operation,
+        placement: Placement,
         now: Now,
     ) -> Option<bool> {
-        let split = first_fleet_line(tab);
-        let mut ask = Operation::new(Verb::Take, tab.lines[split..].to_vec(), steady);
-        if is_final(tab) {
-            for lines in ask.lines.chunk_by(same_counters) {
-                ask.leases.extend(self.leases.note_demand(lines, steady));
-            }
-            if !self.is_full(false) && self.overdraw(limiter, tab, &mut ask, now) {
-                self.outbox.notes.push(ask);
-                return Some(true);
-            }
-        }
-        // A proxy's rule against floods has to count requests that are still waiting.
-        let early = taken_early(tab, &limiter.policy);
-        tab.lines[..early].iter_mut().for_each(|line| line.limit.is_refundable = true);
-        if !limiter.take_lines(&mut tab.lines[..early], now) {
-            self.give_up(&mut ask);
-            limiter.peek(&mut tab.lines[split..], now);
+        // Proxy rules are charged before the wait, or they could not stop a flood of waiting requests.
+        let early = self.charged_early(transaction);
+        let early = &mut transaction.charges[..early];
+        early.iter_mut().for_each(|charge| charge.counter.limit.is_refundable = true);
+        if !limiter.charge_or_reject(early, now) {
+            self.cancel_lease_requests(&operation);
+            limiter.has_room(split_charges(transaction).1, now);
             return Some(false);
         }
-        let turn = self.turn_clock(steady);
-        ask.tickets.push(ticket);
-        ask.deadline = turn + self.caller.pace.timeout;
-        match (self.asks.find_same(&ask.lines), route) {
-            (Some(same), _) => {
-                same.requests += 1;
-                same.tickets.push(ticket);
-                same.leases.extend(ask.leases);
-            }
-            (None, Route::Hold) => self.asks.hold(ask, turn),
-            (None, _) => self.asks.open(ask),
+        let loop_time = self.loop_time(operation.made);
+        operation.deadline = loop_time + self.timeout;
+        match placement {
+            Placement::Join(index) => self.awaited.join(index, operation),
+            Placement::Open => self.awaited.open(operation),
+            Placement::Defer => self.awaited.defer(operation, loop_time),
         }
         self.outbox.is_urgent = true;
         None
     }
 
-    /// The time on the turn clock, which is not kept running while there is nothing to time.
-    fn turn_clock(&mut self, steady: Micros) -> Micros {
-        if !self.is_timing() {
-            self.caller.clock.begin_turn(steady);
-        }
-        self.caller.clock.at(steady)
+    /// How many of a transaction's charges are made before Redis is asked. They are those of proxy
+    /// rules, except for global counters, which one client's waiting requests must not fill.
+    fn charged_early(&self, transaction: &Transaction) -> usize {
+        transaction.charges.partition_point(|Charge { counter, .. }| {
+            counter.clock == Clock::Proxy && !self.policy.rules[counter.rule].is_global
+        })
     }
 
-    /// Admits a request on the proxy's own copy of the counts, if its overdraft allows.
-    fn overdraw(
+    pub fn take_answers(&mut self) -> VecDeque<Answer> {
+        std::mem::take(&mut self.answers)
+    }
+
+    /// Decides a transaction that has been waiting.
+    pub fn complete(
         &mut self,
         limiter: &mut Limiter<H>,
-        tab: &mut Tab,
-        operation: &mut Operation,
+        transaction: &mut Transaction,
+        answer: Answer,
         now: Now,
-    ) -> bool {
-        let Some(limit) = self.overdraft else { return false };
-        let split = first_fleet_line(tab);
-        let mut lines = Vec::with_capacity(tab.lines.len() + 1);
-        lines.extend_from_slice(&tab.lines[..split]);
-        for group in operation.lines.chunk_by(same_counters) {
-            lines.extend_from_slice(group);
-            lines.push(Line { role: Role::Overdraft, limit, amount: 1, ..group[0].clone() });
-        }
-        if !limiter.try_lines(&mut lines, now) {
-            return false;
-        }
-        for (line, charged) in
-            tab.lines.iter_mut().zip(lines.iter().filter(|line| line.role != Role::Overdraft))
-        {
-            line.quota = charged.quota;
-        }
-        lines.drain(..split);
-        // Redis should know at once if the client's next requests may have to ask it.
-        self.outbox.is_urgent |= lines.iter().any(|line| match line.role {
-            Role::Overdraft => line.quota.remaining == 0,
-            Role::Limit => line.quota.remaining < limit.limit,
-            _ => false,
-        });
-        (operation.verb, operation.lines) = (Verb::Force, lines);
-        true
-    }
-
-    pub fn next_answer(&mut self) -> Option<Answer> {
-        self.answers.pop_front()
-    }
-
-    /// Decides a tab that has been waiting.
-    pub fn conclude(&mut self, limiter: &mut Limiter<H>, tab: &mut Tab, answer: Answer, now: Now) {
-        self.host.count(Counter::RedisWaits, 1);
-        self.host.count(
-            Counter::RedisWaitMicroseconds,
-            self.host.steady_clock().saturating_sub(answer.asked),
-        );
-        let (taken, split) = (taken_early(tab, &limiter.policy), first_fleet_line(tab));
-        let Outcome::Decided(lines, charged) = answer.outcome else {
-            return self.fall_back(limiter, tab, taken, now);
+    ) {
+        let steady = self.host.steady_clock();
+        self.host.count(Metric::RedisWaits, 1);
+        self.host.count(Metric::RedisWaitMicroseconds, steady.since(answer.asked).0);
+        let early = self.charged_early(transaction);
+        let Some(Decided { charges, is_charged }) = answer.decided else {
+            return self.fall_back(limiter, transaction, early, now);
         };
         // The room that Redis lacked may be in this worker's lease.
-        let steady = self.host.steady_clock();
-        let is_leased = !charged && self.is_leased(tab, steady, now);
+        let is_leased = !is_charged && self.is_leased(transaction, steady, now);
         if !is_leased {
-            tab.lines.truncate(split);
-            tab.lines.extend(lines);
+            transaction.charges.truncate(first_fleet_charge(transaction));
+            transaction.charges.extend(charges);
         }
-        let (own, fleet) = tab.lines.split_at_mut(split);
-        let admitted = (charged || is_leased) && limiter.take_lines(&mut own[taken..], now);
-        if !admitted {
-            limiter.undo(&mut own[..taken], now);
+        let (own, fleet) = split_charges(transaction);
+        let allowed = (is_charged || is_leased) && limiter.charge_or_reject(&mut own[early..], now);
+        if !allowed {
+            limiter.refund(&own[..early], now);
         }
-        match (admitted, charged) {
+        match (allowed, is_charged) {
             (true, false) => self.spend_leases(fleet, steady),
-            (false, true) => limiter.undo(fleet, now),
+            (false, true) => limiter.refund(fleet, now),
             _ => {}
         }
-        limiter.conclude(tab, admitted);
+        limiter.set_outcome(transaction, allowed);
     }
 
-    /// Housekeeping, for about once a second. Returns whether Redis is down.
-    pub fn tick(&mut self) -> bool {
-        self.caller.read_link();
-        self.fallback_holder = self.rng.u32(..);
-        self.note_unsettled(self.host.steady_clock());
-        self.host.count(Counter::RedisUncharged, std::mem::take(&mut self.backlog.dropped));
-        self.caller.link.is_down()
+    /// Call it about once a second. Returns whether Redis is down.
+    pub fn run_housekeeping(&mut self) -> bool {
+        self.refresh();
+        self.fallback_holder = Holder(self.rng.u32(..).into());
+        self.lag.extend(self.host.steady_clock());
+        self.host.count(Metric::RedisUncharged, self.backlog.take_dropped());
+        self.is_down()
     }
 
-    pub fn on_timer(&mut self) {
-        self.caller.on_timer();
+    /// Catches up with what the proxy's other workers have learned.
+    fn refresh(&mut self) {
+        self.transport.refresh();
+        self.lag.refresh();
     }
 
-    pub fn on_reply(&mut self, call: CallId, reply: Result<&[u8], CallError>) {
-        self.caller.on_reply(call, reply);
+    /// Call it when the worker's timer fires, before [`Self::poll`].
+    pub fn handle_timer(&mut self) {
+        self.clock.begin_turn(self.host.steady_clock());
+        self.transport.handle_timer(self.moment());
+    }
+
+    pub fn handle_reply(&mut self, call: CallId, reply: Result<&[u8], CallError>) {
+        self.transport.handle_reply(call, reply, self.moment());
+    }
+
+    fn moment(&self) -> Moment {
+        let steady = self.host.steady_clock();
+        Moment { steady, loop_time: self.clock.at(steady) }
+    }
+
+    /// Reads the event-loop clock. No timer keeps it running while there is nothing to time, so it
+    /// is restarted here.
+    fn loop_time(&mut self, steady: SteadyTime) -> LoopTime {
+        if !self.is_timing() {
+            self.clock.begin_turn(steady);
+        }
+        self.clock.at(steady)
     }
 }
 
-#[inline]
-fn first_fleet_line(tab: &Tab) -> usize {
-    tab.lines.partition_point(|line| line.clock == Clock::Proxy)
+/// Completes the results of a request that the proxy can reject without asking Redis.
+#[inline(never)]
+fn reject_locally<H: Host>(
+    limiter: &mut Limiter<H>,
+    transaction: &mut Transaction,
+    cause: Rejection,
+    now: Now,
+) {
+    let (own, fleet) = split_charges(transaction);
+    match cause {
+        Rejection::ProxyRule => {
+            limiter.record_rejection(own, now);
+            limiter.has_room(fleet, now);
+        }
+        Rejection::Cached => _ = limiter.has_room(fleet, now),
+        Rejection::LocalCopy(results) => {
+            fleet.clone_from_slice(&results);
+            limiter.record_rejection(fleet, now);
+        }
+    }
 }
 
-/// How many lines are charged before Redis is asked: the proxy's own, less the counters that
-/// everybody shares, which one client's waiting requests must not fill.
-fn taken_early(tab: &Tab, policy: &Policy) -> usize {
-    tab.lines
-        .partition_point(|line| line.clock == Clock::Proxy && !policy.rules[line.rule].one_counter)
+fn first_fleet_charge(transaction: &Transaction) -> usize {
+    transaction.charges.partition_point(|charge| charge.counter.clock == Clock::Proxy)
 }
 
-/// Only a charge that is final and immediate can be made before Redis knows of it.
-#[inline]
-fn is_final(tab: &Tab) -> bool {
-    !tab.awaits_response
-        && !tab.holds_slots
-        && tab.lines.iter().all(|line| line.limit.max_delay == 0)
+/// The charges of proxy rules, and those of fleet rules.
+fn split_charges(transaction: &mut Transaction) -> (&mut [Charge], &mut [Charge]) {
+    let split = first_fleet_charge(transaction);
+    transaction.charges.split_at_mut(split)
+}
+
+/// Only a request that is not delayed, and whose charges cannot change later, can be allowed before
+/// Redis knows of it.
+fn has_final_cost(transaction: &Transaction) -> bool {
+    !transaction.needs_finish()
+        && transaction.charges.iter().all(|it| it.counter.limit.max_delay.0 == 0)
 }

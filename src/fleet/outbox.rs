@@ -1,103 +1,107 @@
-//! A worker's operations on their way to Redis.
+//! Packs a worker's operations into messages, and keeps them until they are answered.
 
 use std::collections::VecDeque;
 
-use super::answers::first_deadline;
-use super::post::Message;
-use super::wire::{self, Operation, Receipt, Verb};
+use super::transport::{Demand, Message, Moment, Transport};
+use super::wire::{self, Receipt};
+use super::{Operation, Verb};
 use crate::digest::Digest;
-use crate::host::QueueId;
-use crate::time::{Micros, Millis};
+use crate::limiter::TransactionId;
+use crate::time::{LoopTime, RedisTime, SteadyTime};
 
-/// Small enough that a batch can be cut near its limits.
+/// Messages are small, so that a transport can fill a call almost to its limits.
 const MESSAGE_OPERATIONS: usize = 64;
 const MESSAGE_ANSWER_SIZE: usize = 4 << 10;
 
 /// The time, and the heads of the answer's array and of the string that holds it.
 const ANSWER_OVERHEAD: usize = 24;
 
-pub struct Posted {
+/// A message that has been handed to the transport.
+pub struct Sent {
     pub receipt: Receipt,
     pub operations: Vec<Operation>,
-    /// On the steady clock.
-    pub at: Micros,
-    /// When the first of its requests stops waiting, on the turn clock.
-    pub deadline: Option<Micros>,
+    pub at: SteadyTime,
+    /// When the first of its requests stops waiting.
+    pub deadline: Option<LoopTime>,
     pub has_abandoned: bool,
 }
 
 pub struct Outbox {
-    /// Operations that must reach Redis however long that takes.
-    pub notes: Vec<Operation>,
-    pub posted: VecDeque<Posted>,
-    pub posted_operations: usize,
+    /// Operations that no request waits for. They must reach Redis however long that takes.
+    pub background: Vec<Operation>,
+    pub sent: VecDeque<Sent>,
+    pub sent_operations: usize,
     /// Those of them that came from the backlog.
-    pub posted_charges: usize,
-    /// Somebody is waiting on an operation that has not been posted.
+    pub sent_late_charges: usize,
+    /// There is an operation that should be sent at once.
     pub is_urgent: bool,
-    /// When the others are posted, if there are any.
-    pub due: Option<Micros>,
-    pub last_poll: Micros,
-    /// When a refund was last posted between polls.
-    pub last_hurried: Micros,
-    /// Has the highest id and slot so far.
+    /// When the other operations are sent, if there are any.
+    pub due: Option<SteadyTime>,
+    pub last_poll: SteadyTime,
+    /// When a refund was last sent between polls.
+    pub last_hurried: SteadyTime,
+    /// It has the highest id and slot so far.
     last_receipt: Receipt,
     free_slots: Vec<u32>,
 }
 
-/// What all the messages of one post have in common.
-pub struct Envelope {
-    pub policy: Digest,
-    pub reply_to: QueueId,
-    pub steady: Micros,
-    pub turn: Micros,
-    pub redis_now: Millis,
+fn late_charges(operations: &[Operation]) -> usize {
+    operations.iter().filter(|operation| operation.verb == Verb::LateCharge).count()
 }
 
-fn charges(operations: &[Operation]) -> usize {
-    operations.iter().filter(|operation| operation.verb == Verb::Charge).count()
+pub fn first_deadline(operations: &[Operation]) -> Option<LoopTime> {
+    operations.iter().filter(|it| !it.tickets.is_empty()).map(|it| it.deadline).min()
 }
 
 impl Outbox {
     pub fn new(rng: &mut fastrand::Rng) -> Self {
         Self {
-            notes: Vec::new(),
-            posted: VecDeque::new(),
-            posted_operations: 0,
-            posted_charges: 0,
+            background: Vec::new(),
+            sent: VecDeque::new(),
+            sent_operations: 0,
+            sent_late_charges: 0,
             is_urgent: false,
             due: None,
-            last_poll: 0,
-            last_hurried: 0,
-            // A mailbox may get answers for its last tenant, so ids start at random. They stay exact as doubles.
+            last_poll: SteadyTime::default(),
+            last_hurried: SteadyTime::default(),
+            // Ids start at random, because a new worker may get answers that were meant for an old
+            // one. They stay small enough to be exact in the script's doubles.
             last_receipt: Receipt { worker: rng.u64(..), slot: 0, id: rng.u64(..1 << 52) },
             free_slots: Vec::new(),
         }
     }
 
     pub fn has_waiting_request(&self) -> bool {
-        self.posted.iter().any(|posted| posted.deadline.is_some())
+        self.sent.iter().any(|sent| sent.deadline.is_some())
     }
 
-    pub fn has_paused_request(&self) -> bool {
-        let asks = self.posted.iter().filter(|posted| posted.deadline.is_some());
-        asks.flat_map(|posted| &posted.operations)
-            .any(|ask| ask.tickets.first().is_some_and(|ticket| ticket.tab == 0))
+    pub fn demand(&self) -> Demand {
+        let awaited = self.sent.iter().filter(|sent| sent.deadline.is_some());
+        let mut tickets =
+            awaited.flat_map(|sent| &sent.operations).filter_map(|it| it.tickets.first());
+        if tickets.any(|ticket| ticket.transaction == TransactionId::Enforced) {
+            Demand::PausedRequest
+        } else if self.sent.is_empty() {
+            Demand::Nothing
+        } else {
+            Demand::Answers
+        }
     }
 
-    /// Whether any of the oldest `messages` that are posted has a request of this client.
-    pub fn asks_about(&self, client: Digest, messages: usize) -> bool {
-        let operations = self.posted.iter().take(messages).flat_map(|posted| &posted.operations);
-        let mut asks = operations.filter(|ask| !ask.tickets.is_empty());
-        asks.any(|ask| ask.lines.iter().any(|line| line.client == client))
+    /// Whether a request of this client is waiting for one of the oldest `messages` messages.
+    pub fn has_request_of(&self, client: Digest, messages: usize) -> bool {
+        let operations = self.sent.iter().take(messages).flat_map(|sent| &sent.operations);
+        let mut awaited = operations.filter(|operation| !operation.tickets.is_empty());
+        awaited.any(|operation| operation.charges.iter().any(|it| it.counter.client == client))
     }
 
-    /// Puts operations into messages for `send`, and keeps them until they are answered.
-    pub fn post(
+    pub fn send(
         &mut self,
         operations: Vec<Operation>,
-        envelope: &Envelope,
-        send: &mut dyn FnMut(&Message),
+        transport: &mut dyn Transport,
+        policy: Digest,
+        now: Moment,
+        redis_now: RedisTime,
     ) {
         let mut rest = operations.into_iter().peekable();
         while rest.peek().is_some() {
@@ -111,25 +115,23 @@ impl Outbox {
                 operations.push(operation);
             }
             let receipt = self.next_receipt();
-            let asks = operations.iter().filter(|operation| operation.verb == Verb::Take);
-            let time_left = asks.map(|ask| ask.deadline.saturating_sub(envelope.turn)).max();
-            send(&Message {
+            let takes = operations.iter().filter(|operation| operation.verb == Verb::Take);
+            let time_left = takes.map(|operation| operation.deadline.since(now.loop_time)).max();
+            transport.send(Message {
                 id: receipt.id,
-                reply_to: envelope.reply_to,
-                deadline: time_left.map_or(Micros::MAX, |time_left| envelope.steady + time_left),
-                first_sent: 0,
+                deadline: time_left.map_or(SteadyTime::NEVER, |time_left| now.steady + time_left),
                 operations: operations.len() as u64,
                 answer_size: answer_size as u64,
-                has_refunds: operations.iter().any(|operation| operation.verb == Verb::GiveBack),
-                encoded: wire::encode(envelope.policy, receipt, &operations, envelope.redis_now),
+                has_refunds: operations.iter().any(|operation| operation.verb == Verb::Refund),
+                encoded: wire::encode(policy, receipt, &operations, redis_now),
             });
-            self.posted_operations += operations.len();
-            self.posted_charges += charges(&operations);
+            self.sent_operations += operations.len();
+            self.sent_late_charges += late_charges(&operations);
             let deadline = first_deadline(&operations);
-            self.posted.push_back(Posted {
+            self.sent.push_back(Sent {
                 receipt,
                 operations,
-                at: envelope.steady,
+                at: now.steady,
                 deadline,
                 has_abandoned: false,
             });
@@ -145,12 +147,13 @@ impl Outbox {
         Receipt { slot, ..self.last_receipt }
     }
 
-    /// The slot of a message that may yet be applied is not reused, or Redis would take it for an old one.
-    pub fn remove(&mut self, index: usize, is_settled: bool) -> Option<Vec<Operation>> {
-        let Posted { receipt, operations, .. } = self.posted.remove(index)?;
-        self.posted_operations -= operations.len();
-        self.posted_charges -= charges(&operations);
-        if is_settled {
+    /// If the message `may_still_run`, its slot is not reused. Redis would find a newer receipt
+    /// there, and skip the message.
+    pub fn remove(&mut self, index: usize, may_still_run: bool) -> Option<Vec<Operation>> {
+        let Sent { receipt, operations, .. } = self.sent.remove(index)?;
+        self.sent_operations -= operations.len();
+        self.sent_late_charges -= late_charges(&operations);
+        if !may_still_run {
             self.free_slots.push(receipt.slot);
         }
         Some(operations)

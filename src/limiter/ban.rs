@@ -1,19 +1,24 @@
-//! Bans, made of ordinary counters: a log of strikes, and a window of one that the last strike opens.
+//! Bans, which are built from ordinary counters.
+//!
+//! Each rejection adds a strike to a sliding log. The last strike fills a fixed window with a limit
+//! of 1, and the client is banned until that window ends.
 
-use super::counters::meter;
-use super::{Counters, Line, Role};
-use crate::algorithm::{Algorithm, Align, Limit, MAX_AMOUNT, Quota, Verdict, Window};
+use super::charge::apply_ban;
+use super::counters::{Counters, meter, used};
+use super::{Change, Charge, Role};
+use crate::algorithm::{Algorithm, Align, Limit, MAX_AMOUNT, Window};
 use crate::policy::Rule;
 use crate::store::Page;
 use crate::time::Now;
 
-pub(super) struct BanCounters {
+/// The limits of the counters that one rule's ban needs.
+pub(super) struct BanLimits {
     ban: Limit,
     strikes: Limit,
     unsettled: Option<Limit>,
 }
 
-impl BanCounters {
+impl BanLimits {
     pub fn of(rule: &Rule) -> Option<Box<Self>> {
         let ban = rule.ban?;
         let in_force =
@@ -23,54 +28,39 @@ impl BanCounters {
         let unsettled = Limit::new(Algorithm::Concurrency, MAX_AMOUNT, Window::None, Align::Clock);
         Some(Box::new(Self {
             ban: in_force.named("ban"),
-            strikes: strikes.named(&format!("strikes within {}", ban.within)),
+            strikes: strikes.named(&format!("strikes within {}", ban.within.0)),
             unsettled: rule.count.is_some().then(|| unsettled.named("unsettled")),
         }))
     }
 
-    /// The role, limit and amount of each line that a request of this cost needs.
-    pub fn parts(&self, cost: u64) -> impl Iterator<Item = (Role, &Limit, u64)> {
+    /// The role, limit and amount of each charge that a request of this cost needs.
+    pub fn charges(&self, cost: u64) -> impl Iterator<Item = (Role, &Limit, u64)> {
         let unsettled = self.unsettled.as_ref().map(|limit| (Role::Unsettled, limit, cost));
         [(Role::Ban, &self.ban, 1), (Role::Strikes, &self.strikes, 1)].into_iter().chain(unsettled)
     }
 }
 
-/// Under a ban, none of the client's limits has anything left before it ends.
-pub(super) fn extend_waits(lines: &mut [Line], now: Now) {
-    let ban = lines.iter().find(|line| line.role == Role::Ban && line.verdict.rejects());
-    if let Some(ends) = ban.map(|ban| ban.quota.reset) {
-        wait_until(lines, ends, now);
-    }
-}
-
-fn wait_until(lines: &mut [Line], ends: u64, now: Now) {
-    for line in lines.iter_mut().filter(|line| line.role == Role::Limit) {
-        let reset = if line.verdict.rejects() { line.quota.reset.max(ends) } else { ends };
-        line.quota = Quota { remaining: 0, reset };
-        line.verdict = line.verdict.max(Verdict::Wait(ends.saturating_sub(now.on(line.clock))));
-    }
-}
-
-/// Records that one client's lines have rejected a request, and bans it if that is the last strike.
-pub fn strike(counters: &mut Counters, page: &mut Page, lines: &mut [Line], now: Now) {
-    let with_role = |role| lines.iter().find(|line| line.role == role);
+/// Counts a strike against a client that has been rejected, and bans it if that was the last one.
+pub(super) fn strike(counters: &mut Counters, page: &mut Page, charges: &mut [Charge], now: Now) {
+    let with_role = |role| charges.iter().find(|charge| charge.counter.role == role);
     let (Some(ban), Some(strikes)) = (with_role(Role::Ban), with_role(Role::Strikes)) else {
         return;
     };
-    let time = now.on(ban.clock);
-    if counters.used(page, ban, time) > 0 {
+    let time = now.on(ban.counter.clock);
+    if used(page, &ban.counter, time) > 0 {
         return;
     }
-    let unsettled = with_role(Role::Unsettled).map_or(0, |line| counters.used(page, line, time));
-    let deserved = lines.iter().filter(|line| line.role == Role::Limit).any(|line| {
-        let slack = if line.is_slot() { 0 } else { unsettled };
-        meter(page, line, time).1.verdict_with_slack(line.amount, slack).rejects()
+    // It is no strike if the request would fit once the requests in flight were refunded.
+    let unsettled = with_role(Role::Unsettled).map_or(0, |it| used(page, &it.counter, time));
+    let is_strike = charges.iter().filter(|it| it.counter.role == Role::Limit).any(|charge| {
+        let slack = if charge.counter.has_slots() { 0 } else { unsettled };
+        meter(page, &charge.counter, time).1.verdict_with_slack(charge.amount, slack).rejects()
     });
-    if deserved && counters.add(page, strikes, 1, time).remaining == 0 {
-        if let Some(entry) = page.find(strikes.tag()) {
+    if is_strike && counters.change(page, strikes, Change::Add(1), time).remaining == 0 {
+        if let Some(entry) = page.find(strikes.counter.tag()) {
             page.remove(entry);
         }
-        let ends = counters.add(page, ban, 1, time).reset;
-        wait_until(lines, ends, now);
+        let ends = counters.change(page, ban, Change::Add(1), time).reset;
+        apply_ban(charges, ends, now);
     }
 }

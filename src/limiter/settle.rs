@@ -1,6 +1,7 @@
-//! What happens after a request is admitted: its response corrects the charge, and its end frees slots.
+//! What happens after a request is allowed: its response may correct the charges, and its end
+//! releases its slots.
 
-use super::{Change, Limiter, Line, Role, Standing, Tab};
+use super::{Change, Charge, Limiter, RedisStatus, Role, Transaction};
 use crate::algorithm::MAX_AMOUNT;
 use crate::policy::Rule;
 use crate::store::SharedData;
@@ -14,7 +15,7 @@ pub trait Upstream {
     fn header(&self, name: &str) -> Option<Vec<u8>>;
 }
 
-/// A response of which only the status is known, as in a log.
+/// A response of which only the status is known.
 impl Upstream for Option<u16> {
     fn status(&self) -> Option<u16> {
         *self
@@ -25,14 +26,15 @@ impl Upstream for Option<u16> {
     }
 }
 
-/// A change to a counter that Redis keeps. If the line is owed, Redis has not heard of it before.
+/// A change to a counter that Redis has to repeat. If the charge is [`RedisStatus::Owed`], the
+/// change is its final amount.
 #[derive(Debug)]
 pub struct Adjustment {
-    pub line: Line,
+    pub charge: Charge,
     pub change: Change,
 }
 
-impl Line {
+impl Charge {
     /// What the request costs, now that its response is known.
     pub fn settled_amount(&self, rule: &Rule, upstream: &impl Upstream) -> u64 {
         let is_counted = rule.count.as_ref().is_none_or(|counted| {
@@ -46,84 +48,84 @@ impl Line {
 }
 
 impl<S: SharedData> Limiter<S> {
-    /// Gives back what the response's status does not count, and corrects costs from its headers.
+    /// Refunds the charges if the rule does not count this status, and corrects costs that the
+    /// response's headers give.
     #[inline(never)]
-    pub fn settle(&mut self, tab: &mut Tab, upstream: &impl Upstream, now: Now) {
-        if tab.standing != Standing::Admitted || !std::mem::take(&mut tab.awaits_response) {
+    pub fn settle(&mut self, transaction: &mut Transaction, upstream: &impl Upstream, now: Now) {
+        if !transaction.is_allowed() || !std::mem::take(&mut transaction.awaits_response) {
             return;
         }
-        let policy = self.policy.clone();
-        for line in &mut tab.lines {
-            if line.role == Role::Unsettled {
-                self.release(line, now);
+        for charge in &mut transaction.charges {
+            if charge.counter.role == Role::Unsettled {
+                self.release(charge, now);
             }
-            if line.role != Role::Limit || line.is_slot() {
+            if !charge.counter.is_rate_limit() {
                 continue;
             }
-            let cost = line.settled_amount(&policy.rules[line.rule], upstream);
-            if cost < line.amount {
-                self.adjust(line, Change::GiveBack(line.amount - cost), now);
-            } else if cost > line.amount {
-                self.adjust(line, Change::Add(cost - line.amount), now);
+            let cost = charge.settled_amount(&self.policy.rules[charge.counter.rule], upstream);
+            if cost < charge.amount {
+                self.adjust(charge, Change::Refund(charge.amount - cost), now);
+            } else if cost > charge.amount {
+                self.adjust(charge, Change::Add(cost - charge.amount), now);
             }
-            self.report_owed(line, cost);
+            self.report_if_owed(charge, cost);
         }
     }
 
-    /// Frees the slots of a request that has ended, however it ended. With no response, the cost
-    /// that was taken first stands.
+    /// Releases the slots of a request that has ended in any way. If it had no response, the
+    /// amounts that were charged first are final.
     #[inline(never)]
-    pub fn finish(&mut self, tab: &mut Tab, now: Now) {
-        if tab.standing != Standing::Admitted {
+    pub fn finish(&mut self, transaction: &mut Transaction, now: Now) {
+        if !transaction.is_allowed() {
             return;
         }
-        let holds_slots = std::mem::take(&mut tab.holds_slots);
-        for line in &mut tab.lines {
-            if holds_slots && line.is_slot() {
-                self.release(line, now);
+        let holds_slots = std::mem::take(&mut transaction.holds_slots);
+        for charge in &mut transaction.charges {
+            if holds_slots && charge.counter.has_slots() {
+                self.release(charge, now);
             }
-            self.report_owed(line, line.amount);
+            self.report_if_owed(charge, charge.amount);
         }
     }
 
-    fn report_owed(&mut self, line: &mut Line, cost: u64) {
-        if let Some(for_redis) = self.for_redis.as_mut().filter(|_| line.is_owed) {
-            for_redis.push(Adjustment { line: line.clone(), change: Change::Add(cost) });
-            (line.is_owed, line.in_redis) = (false, true);
-        }
-    }
-
-    /// Rejects a request that had room, so that it uses up nothing.
+    /// Rejects a request although its counters have room, and refunds anything that it was charged.
     #[inline(never)]
-    pub fn revoke(&mut self, tab: &mut Tab, now: Now) {
-        if tab.standing == Standing::Admitted {
-            self.finish(tab, now);
-            self.undo(&mut tab.lines, now);
+    pub fn revoke(&mut self, transaction: &mut Transaction, now: Now) {
+        if transaction.is_allowed() {
+            self.finish(transaction, now);
+            self.refund(&transaction.charges, now);
         } else {
-            self.peek(&mut tab.lines, now);
+            self.has_room(&mut transaction.charges, now);
         }
-        self.conclude(tab, false);
+        self.set_outcome(transaction, false);
     }
 
-    fn release(&mut self, line: &mut Line, now: Now) {
-        if line.amount > 0 {
-            self.in_flight.leave(line);
-            self.adjust(line, Change::GiveBack(line.amount), now);
-            line.amount = 0;
+    fn report_if_owed(&mut self, charge: &mut Charge, cost: u64) {
+        if charge.record.redis == RedisStatus::Owed {
+            self.adjustments.push(Adjustment { charge: charge.clone(), change: Change::Add(cost) });
+            charge.record.redis = RedisStatus::Counted;
         }
     }
 
+    fn release(&mut self, charge: &mut Charge, now: Now) {
+        if charge.amount > 0 {
+            self.held_slots.remove(charge);
+            self.adjust(charge, Change::Refund(charge.amount), now);
+            charge.amount = 0;
+        }
+    }
+
+    /// Changes a charge's counter in the table, and notes the change for Redis if it has the charge.
     #[inline(never)]
-    pub fn adjust(&mut self, line: &mut Line, change: Change, now: Now) {
-        if let Change::GiveBack(0) = change {
+    pub(super) fn adjust(&mut self, charge: &mut Charge, change: Change, now: Now) {
+        if let Change::Refund(0) = change {
             return;
         }
-        let time = now.on(line.clock);
-        line.quota = self
-            .table
-            .update(line.client, now, |page| self.counters.change(page, line, change, time));
-        if let Some(for_redis) = self.for_redis.as_mut().filter(|_| line.in_redis) {
-            for_redis.push(Adjustment { line: line.clone(), change });
+        let (client, time) = (charge.counter.client, now.on(charge.counter.clock));
+        charge.result.quota =
+            self.table.update(client, now, |page| self.counters.change(page, charge, change, time));
+        if charge.record.redis == RedisStatus::Counted {
+            self.adjustments.push(Adjustment { charge: charge.clone(), change });
         }
     }
 }

@@ -4,8 +4,8 @@ use std::net::IpAddr;
 
 use smallvec::SmallVec;
 
-use super::preflight::{REQUEST_METHOD, has_preflight_headers};
 use super::source::{ClientIp, Source};
+use crate::request::preflight::{REQUEST_METHOD, has_preflight_headers};
 use crate::request::{Request, address, property};
 
 const FORWARDED_FOR: &[u8] = b"x-forwarded-for";
@@ -82,12 +82,10 @@ pub(super) struct Fetcher<'a> {
 }
 
 impl<'a> Fetcher<'a> {
-    #[inline]
     pub fn new(request: &'a dyn AnyRequest, wanted: NameLengths) -> Self {
         Self { request, wanted: Some(wanted), headers: Headers::new(), properties: SmallVec::new() }
     }
 
-    #[inline]
     pub fn header(&mut self, name: &[u8]) -> impl DoubleEndedIterator<Item = &'a [u8]> {
         if let Some(wanted) = self.wanted.take() {
             self.request.collect_headers(wanted, &mut self.headers);
@@ -96,7 +94,6 @@ impl<'a> Fetcher<'a> {
     }
 
     /// `needs_headers` says that they are about to be collected in any case.
-    #[inline]
     pub fn is_preflight(&mut self, needs_headers: bool) -> bool {
         let may_be = match needs_headers || self.wanted.is_none() {
             true => self.header(REQUEST_METHOD).next().is_some(),

@@ -10,7 +10,6 @@ use super::BadRequestCause;
 use super::fetch::Address;
 use super::reader::Reader;
 use super::source::{ClientIp, Source, SourceId, SourceKind};
-use crate::aside::aside;
 use crate::digest::Digest;
 use crate::request::address::embedded_v4;
 
@@ -50,7 +49,7 @@ pub(super) struct Key {
 }
 
 /// The outcome when a request is not simply counted under its key.
-pub(super) enum Unkeyed {
+pub(super) enum NoKey {
     Skipped(#[cfg_attr(not(feature = "inspect"), allow(dead_code))] SourceId),
     Bad(SourceId, BadRequestCause),
 }
@@ -83,12 +82,11 @@ impl Key {
     }
 
     /// Calls `charge` with each client, and whether clients share that counter by fallback.
-    #[inline(always)]
     pub fn clients(
         &self,
         reader: &mut Reader,
         mut charge: impl FnMut(Digest, bool, &mut Reader),
-    ) -> Result<(), Unkeyed> {
+    ) -> Result<(), NoKey> {
         let mut combinations = 1;
         let mut crowded = None;
         let mut is_keyless = false;
@@ -101,9 +99,9 @@ impl Key {
                 },
             };
             match (count, self.on_missing) {
-                (0, OnMissingKey::Skip) => return Err(Unkeyed::Skipped(source)),
+                (0, OnMissingKey::Skip) => return Err(NoKey::Skipped(source)),
                 (0, OnMissingKey::Reject) => {
-                    return Err(Unkeyed::Bad(source, BadRequestCause::Missing));
+                    return Err(NoKey::Bad(source, BadRequestCause::Missing));
                 }
                 (0, OnMissingKey::Shared) => {
                     (is_keyless, combinations, crowded) = (true, 1, None);
@@ -114,11 +112,11 @@ impl Key {
             }
         }
         if let Some(source) = crowded {
-            return Err(Unkeyed::Bad(source, BadRequestCause::TooManyValues));
+            return Err(NoKey::Bad(source, BadRequestCause::TooManyValues));
         }
         for combination in 0..combinations {
             let (client, is_shared) = match is_keyless {
-                true => (aside(|| self.keyless_client()), true),
+                true => (self.keyless_client(), true),
                 false => self.client(combination, reader),
             };
             charge(client, is_shared, reader);
@@ -126,7 +124,6 @@ impl Key {
         Ok(())
     }
 
-    #[inline(always)]
     fn client(&self, combination: usize, reader: &mut Reader) -> (Digest, bool) {
         let settings = &reader.policy.client_ip;
         let mut digest = self.parent.child();
@@ -146,7 +143,6 @@ impl Key {
     }
 
     /// `combination` picks a value of each source, as the digits of a number do.
-    #[inline(always)]
     pub fn parts(
         &self,
         mut combination: usize,
@@ -185,6 +181,7 @@ impl Key {
     }
 
     /// The client of all requests that lack a source, under `on_missing_key: shared`.
+    #[cold]
     pub fn keyless_client(&self) -> Digest {
         self.parent.child().field(Field::MissingKey as u8, &[]).finish()
     }
@@ -204,7 +201,6 @@ fn distinct(source: SourceId, reader: &mut Reader) -> Distinct {
     positions
 }
 
-#[inline(always)]
 fn address_field<'a>(
     address: Address,
     settings: &ClientIp,

@@ -6,6 +6,7 @@ pub mod inspect;
 mod key;
 mod load;
 mod matching;
+mod pattern;
 mod plan;
 mod planner;
 mod preflight;
@@ -15,9 +16,8 @@ mod source;
 mod terms;
 
 pub use key::{MAX_COUNTERS, MAX_KEY_VALUES, OnMissingKey};
-pub use load::MAX_POLICY_BYTES;
-pub use plan::{BadRequest, BadRequestCause, Charge, Plan};
-pub use preflight::{PREFLIGHT_HEADERS, REQUEST_METHOD};
+pub use load::{MAX_DELAY, MAX_POLICY_BYTES};
+pub use plan::{BadRequest, BadRequestCause, Plan, RuleCharge};
 pub use settings::*;
 pub use source::{ClientIp, Source, SourceKind};
 
@@ -25,8 +25,9 @@ use crate::digest::Digest;
 use crate::request::Request;
 use fetch::NameLengths;
 use matching::MatchList;
-use planner::Charging;
+use planner::CompiledRule;
 
+/// A compiled policy. It never changes, so the threads of a host can share one.
 pub struct Policy {
     pub name: String,
     /// `Digest::of(name)`.
@@ -46,8 +47,13 @@ pub struct Policy {
     /// The `match` of every rule.
     matches: MatchList,
     /// One for each of `rules`.
-    charging: Vec<Charging>,
+    compiled_rules: Vec<CompiledRule>,
 }
+
+const _: () = {
+    const fn is_send_and_sync<T: Send + Sync>() {}
+    is_send_and_sync::<Policy>();
+};
 
 /// One thing that is wrong with a policy. It displays as "place: cause; fix".
 #[derive(Debug, thiserror::Error)]

@@ -1,6 +1,6 @@
 //! What a policy asks of one request.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use super::reader::Scratch;
 use crate::algorithm::Limit;
@@ -10,7 +10,7 @@ use crate::digest::Digest;
 #[derive(Debug, Default)]
 pub struct Plan {
     /// In the order of the rules. No two have the same rule and client.
-    pub charges: Vec<Charge>,
+    pub charges: Vec<RuleCharge>,
     /// In the order of the rules, and at most one for each.
     pub bad_requests: Vec<BadRequest>,
     /// The address was needed, and it was one that the caller chose.
@@ -20,18 +20,19 @@ pub struct Plan {
 
 /// One client's use of one rule.
 #[derive(Clone, Debug)]
-pub struct Charge {
+pub struct RuleCharge {
     /// An index into the policy's rules.
     pub rule: usize,
     /// The hash of the policy's name, the rule's name and the key.
     pub client: Digest,
     /// No two use the same counter. Empty when an override makes the client unlimited.
-    pub limits: Rc<[Limit]>,
+    pub limits: Arc<[Limit]>,
     /// What is taken first.
     pub cost: u64,
     /// The response header, in lower case, that corrects the cost.
-    pub cost_header: Option<Rc<str>>,
-    /// Clients share this counter by fallback, or it counts preflights, so it is never banned.
+    pub cost_header: Option<Arc<str>>,
+    /// Several clients share this counter because they lack a key, or it counts preflights. Such a
+    /// counter is never banned.
     pub shared_by_fallback: bool,
 }
 
@@ -40,7 +41,7 @@ pub struct Charge {
 pub struct BadRequest {
     pub rule: usize,
     /// As the policy writes it, such as `header:x-api-key`.
-    pub source: Rc<str>,
+    pub source: Arc<str>,
     pub cause: BadRequestCause,
 }
 

@@ -1,19 +1,18 @@
 //! Works out what a request must be charged.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use super::fetch::AnyRequest;
-use super::key::{Key, MAX_COUNTERS, Unkeyed};
+use super::key::{Key, MAX_COUNTERS, NoKey};
 use super::matching::MatchList;
 use super::preflight::lacks_headers_of;
 use super::reader::Reader;
 use super::terms::Terms;
-use super::{BadRequest, BadRequestCause, Charge, Plan, Policy};
+use super::{BadRequest, BadRequestCause, Plan, Policy, RuleCharge};
 use crate::algorithm::Limit;
-use crate::aside::aside;
 
 /// The part of a rule that says whom it charges, and what.
-pub(super) struct Charging {
+pub(super) struct CompiledRule {
     /// Where the rule stands in the policy as written.
     #[cfg_attr(not(feature = "inspect"), allow(dead_code))]
     pub position: usize,
@@ -24,11 +23,10 @@ pub(super) struct Charging {
     pub overrides: MatchList,
     pub override_terms: Vec<Terms>,
     /// `None` if the rule's `match` names `OPTIONS`, and so counts a preflight like any other request.
-    pub preflight_limits: Option<Rc<[Limit]>>,
+    pub preflight_limits: Option<Arc<[Limit]>>,
 }
 
 impl Policy {
-    #[inline(always)]
     pub(super) fn plan_any(&self, request: &dyn AnyRequest, plan: &mut Plan) {
         let Plan { charges, bad_requests, untrusted_address, scratch } = plan;
         charges.clear();
@@ -38,18 +36,7 @@ impl Policy {
             let (planned, refused) = (charges.len(), bad_requests.len());
             self.plan_reading(&mut reader, charges, bad_requests);
             if readings_planned > 0 {
-                aside(|| {
-                    merge_charges(charges, planned, &mut |last| {
-                        let (rule, charging) = (last.rule, &self.charging[last.rule]);
-                        if charging.takes_as_preflight(&mut reader) {
-                            last.client = charging.key.preflight_client_by_address(&mut reader);
-                        } else {
-                            let cause = BadRequestCause::TooManyValues;
-                            bad_requests.push(BadRequest { rule, source: "path".into(), cause });
-                        }
-                    });
-                    merge_bad_requests(bad_requests, refused);
-                });
+                self.merge_reading(&mut reader, charges, planned, bad_requests, refused);
             }
             if !reader.next_reading() {
                 break;
@@ -58,51 +45,68 @@ impl Policy {
         *untrusted_address = reader.met_untrusted_address();
     }
 
-    #[inline(always)]
+    /// Merges what a further reading of the path has added after the first `planned` charges and the
+    /// first `refused` bad requests.
+    #[cold]
+    fn merge_reading(
+        &self,
+        reader: &mut Reader,
+        charges: &mut Vec<RuleCharge>,
+        planned: usize,
+        bad_requests: &mut Vec<BadRequest>,
+        refused: usize,
+    ) {
+        merge_charges(charges, planned, &mut |last| {
+            let (rule, compiled) = (last.rule, &self.compiled_rules[last.rule]);
+            if compiled.takes_as_preflight(reader) {
+                last.client = compiled.key.preflight_client_by_address(reader);
+            } else {
+                let cause = BadRequestCause::TooManyValues;
+                bad_requests.push(BadRequest { rule, source: "path".into(), cause });
+            }
+        });
+        merge_bad_requests(bad_requests, refused);
+    }
+
     fn plan_reading<'a>(
         &'a self,
         reader: &mut Reader<'a>,
-        charges: &mut Vec<Charge>,
+        charges: &mut Vec<RuleCharge>,
         bad_requests: &mut Vec<BadRequest>,
     ) {
         if self.exempt.first(reader).is_some() {
             return;
         }
-        self.matches.search(
-            reader,
-            #[inline(always)]
-            |rule, reader| {
-                if let Err(Unkeyed::Bad(source, cause)) =
-                    self.charging[rule].charge(rule, reader, charges)
-                {
-                    let source = self.sources[source].text.clone();
-                    aside(|| bad_requests.push(BadRequest { rule, source, cause }));
-                }
-                true
-            },
-        );
+        self.matches.search(reader, |rule, reader| {
+            if let Err(NoKey::Bad(source, cause)) =
+                self.compiled_rules[rule].charge(rule, reader, charges)
+            {
+                let source = self.sources[source].text.clone();
+                bad_requests.push(BadRequest { rule, source, cause });
+            }
+            true
+        });
     }
 }
 
-impl Charging {
-    #[inline(always)]
+impl CompiledRule {
     fn charge<'a>(
         &'a self,
         rule: usize,
         reader: &mut Reader<'a>,
-        charges: &mut Vec<Charge>,
-    ) -> Result<(), Unkeyed> {
+        charges: &mut Vec<RuleCharge>,
+    ) -> Result<(), NoKey> {
         if self.unless.first(reader).is_some() {
             return Ok(());
         }
         let terms = self.overrides.first(reader).map_or(&self.terms, |at| &self.override_terms[at]);
         if self.takes_as_preflight(reader) {
-            aside(|| charges.push(self.preflight_charge(rule, terms, reader)));
+            charges.push(self.preflight_charge(rule, terms, reader));
             return Ok(());
         }
         let cost = terms.resolve_cost(reader);
         self.key.clients(reader, |client, shared_by_fallback, reader| {
-            charges.push(Charge {
+            charges.push(RuleCharge {
                 rule,
                 client,
                 limits: terms.limits.resolve(reader),
@@ -111,22 +115,22 @@ impl Charging {
                 shared_by_fallback,
             });
         })?;
-        cost.map(drop).map_err(|source| Unkeyed::Bad(source, BadRequestCause::NotANumber))
+        cost.map(drop).map_err(|source| NoKey::Bad(source, BadRequestCause::NotANumber))
     }
 
-    #[inline(always)]
     pub fn takes_as_preflight(&self, reader: &mut Reader) -> bool {
         self.preflight_limits.is_some()
             && reader
                 .is_preflight(self.key.reads_headers || reader.policy.client_ip.header.is_some())
-            && aside(|| lacks_headers_of(&self.key, reader))
+            && lacks_headers_of(&self.key, reader)
     }
 
     /// If `terms` leave the request unlimited, so does this: a rule that limits only its overrides
     /// must not hold everybody's preflights to those.
-    fn preflight_charge(&self, rule: usize, terms: &Terms, reader: &mut Reader) -> Charge {
+    #[cold]
+    fn preflight_charge(&self, rule: usize, terms: &Terms, reader: &mut Reader) -> RuleCharge {
         let own = &terms.limits.written;
-        Charge {
+        RuleCharge {
             rule,
             client: self.key.preflight_client(reader),
             limits: self
@@ -145,9 +149,9 @@ impl Charging {
 /// Folds the charges from `planned` on into those before, keeping the order of the rules. Calls
 /// `too_many` with the last charge of a rule that has no room for another.
 fn merge_charges(
-    charges: &mut Vec<Charge>,
+    charges: &mut Vec<RuleCharge>,
     mut planned: usize,
-    too_many: &mut dyn FnMut(&mut Charge),
+    too_many: &mut dyn FnMut(&mut RuleCharge),
 ) {
     while charges.len() > planned {
         let Some(charge) = charges.pop() else { return };
@@ -177,7 +181,7 @@ fn merge_bad_requests(bad_requests: &mut Vec<BadRequest>, refused: usize) {
 }
 
 /// Every counter of either list, with the lesser allowance where both have it.
-fn stricter(first: &[Limit], second: &[Limit]) -> Rc<[Limit]> {
+fn stricter(first: &[Limit], second: &[Limit]) -> Arc<[Limit]> {
     let mut limits = first.to_vec();
     for other in second {
         match limits.iter_mut().find(|limit| limit.counter_id() == other.counter_id()) {

@@ -6,9 +6,8 @@ use rustc_hash::FxHashMap;
 
 use super::Policy;
 use super::fetch::{Address, AnyRequest, Fetcher};
-use super::matching::{Pattern, Test};
+use super::pattern::Pattern;
 use super::source::{SourceId, SourceKind};
-use crate::aside::aside;
 use crate::request::path::{Reading, Readings};
 use crate::request::property::{self, Numbers};
 use crate::request::{credentials, fields};
@@ -37,7 +36,6 @@ struct Values {
 
 impl Values {
     /// Adds what `write` appends, and returns it. An empty value is absent.
-    #[inline(always)]
     fn write(&mut self, write: impl FnOnce(&mut Vec<u8>)) -> &mut [u8] {
         let start = self.bytes.len();
         write(&mut self.bytes);
@@ -47,7 +45,6 @@ impl Values {
         &mut self.bytes[start..]
     }
 
-    #[inline(always)]
     fn push(&mut self, value: &[u8]) -> &mut [u8] {
         self.write(|bytes| bytes.extend_from_slice(value))
     }
@@ -86,12 +83,11 @@ pub(super) struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    #[inline(always)]
     pub fn new(policy: &'a Policy, request: &'a dyn AnyRequest, scratch: &'a mut Scratch) -> Self {
         scratch.values.bytes.clear();
         scratch.values.spans.clear();
         if scratch.known.len() < policy.sources.len() {
-            aside(|| scratch.known.resize(policy.sources.len(), (0, 0..0)));
+            scratch.known.resize(policy.sources.len(), (0, 0..0));
         }
         scratch.last_stamp += 1;
         Self {
@@ -111,7 +107,6 @@ impl<'a> Reader<'a> {
 
     /// Moves on to the next way in which a server could read the request, if there is one. Only what
     /// has been asked for can differ.
-    #[inline(always)]
     pub fn next_reading(&mut self) -> bool {
         if self.has_path && self.reading + 1 < self.scratch.paths.count() {
             self.reading += 1;
@@ -154,12 +149,12 @@ impl<'a> Reader<'a> {
     }
 
     /// Runs a slow test of a source outside the path at most twice, however many readings the path has.
-    pub fn remember(&mut self, test: &Test, run: impl FnOnce(&mut Self) -> bool) -> bool {
+    /// `key` identifies the test.
+    pub fn remember(&mut self, key: usize, run: impl FnOnce(&mut Self) -> bool) -> bool {
         // Most requests have one reading, and would gain nothing.
         if self.reading == 0 {
             return run(self);
         }
-        let key = std::ptr::from_ref(test).addr();
         match self.scratch.remembered.get(&key) {
             Some(&(stamp, holds)) if stamp == self.request_stamp => holds,
             _ => {
@@ -182,7 +177,6 @@ impl<'a> Reader<'a> {
     }
 
     /// `needs_headers` says that the caller is about to read some.
-    #[inline(always)]
     pub fn is_preflight(&mut self, needs_headers: bool) -> bool {
         *self.is_preflight.get_or_insert_with(|| self.fetcher.is_preflight(needs_headers))
     }
@@ -192,7 +186,6 @@ impl<'a> Reader<'a> {
     }
 
     /// The positions, for [`Self::value`], of a source's values. `ip` has none: see [`Self::address`].
-    #[inline(always)]
     pub fn find(&mut self, source: SourceId) -> Range<usize> {
         let kind = &self.policy.sources[source].kind;
         let stamp = match kind {
@@ -225,19 +218,16 @@ impl<'a> Reader<'a> {
         self.scratch.known[source] = (stamp, start..self.scratch.values.spans.len());
     }
 
-    #[inline]
     pub fn value(&self, position: usize) -> &[u8] {
         let values = &self.scratch.values;
         &values.bytes[values.spans[position].clone()]
     }
 
-    #[inline]
     pub fn values(&mut self, source: SourceId) -> impl ExactSizeIterator<Item = &[u8]> {
         self.find(source).map(|position| self.value(position))
     }
 
     /// The positions of the same values as the client sent them. Only a decoded cookie's differ.
-    #[inline]
     pub fn as_sent(&self, source: SourceId, found: Range<usize>) -> Range<usize> {
         let is_cookie = || matches!(self.policy.sources[source].kind, SourceKind::Cookie(_));
         match self.cookies == Cookies::Decoded && is_cookie() {
@@ -301,9 +291,6 @@ impl<'a> Reader<'a> {
             SourceKind::Pattern => {
                 values.push(self.pattern.map_or(&[], |pattern| pattern.text.as_bytes()));
             }
-            SourceKind::Route => {
-                values.push(self.fetcher.property(property::ROUTE_NAME).unwrap_or_default());
-            }
             SourceKind::Principal => {
                 values.push(self.fetcher.principal().unwrap_or_default());
             }
@@ -312,6 +299,9 @@ impl<'a> Reader<'a> {
             }
             SourceKind::Property(path, numbers) => {
                 read_property(self.fetcher.property(path), *numbers, values);
+            }
+            _ if let Some(path) = kind.property() => {
+                values.push(self.fetcher.property(path).unwrap_or_default());
             }
             _ => {
                 for line in self.fetcher.header(kind.header().unwrap_or_default()) {
@@ -339,6 +329,6 @@ fn read_header(kind: &SourceKind, line: &[u8], values: &mut Values) {
                 values.write(|bytes| bytes.extend(fields::form_decoded(value)));
             }
         }
-        _ => {}
+        _ => _ = values.push(line),
     }
 }

@@ -9,8 +9,8 @@ pub struct Rule {
     pub shadow: bool,
     /// Counted in Redis.
     pub fleet: bool,
-    /// The key is `[]`.
-    pub one_counter: bool,
+    /// The key is `[]`, so all clients share one counter.
+    pub is_global: bool,
     /// Some charge of this rule may differ from another to the same client: it has overrides, a
     /// limit from a claim, or a cost that is not a fixed number.
     pub varies: bool,

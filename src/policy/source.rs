@@ -1,6 +1,6 @@
 //! The parts of a request that a policy can name.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use crate::request::property::{self, Numbers};
 
@@ -10,7 +10,7 @@ pub(super) type SourceId = usize;
 #[derive(Clone, Debug)]
 pub struct Source {
     /// As a policy writes it, such as `header:x-api-key`.
-    pub text: Rc<str>,
+    pub text: Arc<str>,
     pub kind: SourceKind,
 }
 

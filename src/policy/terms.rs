@@ -1,7 +1,6 @@
 //! The limits and cost of a rule or override, some of which are read from the request.
 
-use std::cell::RefCell;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use super::reader::Reader;
 use super::source::SourceId;
@@ -15,7 +14,6 @@ pub(super) struct Terms {
 
 impl Terms {
     /// Fails with the cost's source if one of its values is not a number, unless nothing is limited.
-    #[inline]
     pub fn resolve_cost(&self, reader: &mut Reader) -> Result<u64, SourceId> {
         match self.cost.source.filter(|_| !self.limits.written.is_empty()) {
             Some(source) => self.cost.read(source, reader).ok_or(source),
@@ -27,35 +25,28 @@ impl Terms {
 #[derive(Clone, Default)]
 pub(super) struct Limits {
     /// With the default of each limit that is read from a source.
-    pub written: Rc<[Limit]>,
+    pub written: Arc<[Limit]>,
     /// The position of each such limit, and its source.
     pub sourced: Vec<(usize, SourceId)>,
-    /// Written over for the next request, unless a charge still holds it.
-    latest: RefCell<Rc<[Limit]>>,
 }
 
 impl Limits {
-    pub fn new(written: Rc<[Limit]>, sourced: Vec<(usize, SourceId)>) -> Self {
-        Self { latest: RefCell::new(written.clone()), written, sourced }
-    }
-
-    #[inline]
-    pub fn resolve(&self, reader: &mut Reader) -> Rc<[Limit]> {
+    pub fn resolve(&self, reader: &mut Reader) -> Arc<[Limit]> {
         if self.sourced.is_empty() { self.written.clone() } else { self.read(reader) }
     }
 
     #[inline(never)]
-    fn read(&self, reader: &mut Reader) -> Rc<[Limit]> {
-        let mut latest = self.latest.borrow_mut();
+    fn read(&self, reader: &mut Reader) -> Arc<[Limit]> {
+        let mut limits = self.written.clone();
         for &(position, source) in &self.sourced {
             let default = self.written[position].limit;
             let amounts = reader.values(source).map(|text| amount(text).unwrap_or(default));
             let limit = amounts.min().unwrap_or(default);
-            if latest[position].limit != limit {
-                Rc::make_mut(&mut latest)[position].limit = limit;
+            if limits[position].limit != limit {
+                Arc::make_mut(&mut limits)[position].limit = limit;
             }
         }
-        latest.clone()
+        limits
     }
 }
 
@@ -64,7 +55,7 @@ pub(super) struct Cost {
     /// The fixed cost, or the default.
     pub amount: u64,
     pub source: Option<SourceId>,
-    pub response_header: Option<Rc<str>>,
+    pub response_header: Option<Arc<str>>,
 }
 
 impl Cost {

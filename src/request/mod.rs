@@ -5,6 +5,7 @@ pub mod credentials;
 pub mod fields;
 mod memory;
 pub mod path;
+pub mod preflight;
 pub mod property;
 
 pub use memory::MemoryRequest;

@@ -25,17 +25,3 @@ pub fn grpc_message(text: &[u8]) -> String {
     const UNPRINTABLE_OR_PERCENT: &AsciiSet = &CONTROLS.add(b'%');
     percent_encode(text, UNPRINTABLE_OR_PERCENT).collect()
 }
-
-/// The standard alphabet, with padding.
-pub fn base64(bytes: &[u8]) -> Vec<u8> {
-    const DIGITS: &[u8; 64] = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-    let mut text = Vec::new();
-    for group in bytes.chunks(3) {
-        let bits =
-            (0..3).fold(0, |bits, at| bits << 8 | group.get(at).map_or(0, |&it| it as usize));
-        for at in 0..4 {
-            text.push(if at <= group.len() { DIGITS[bits >> (18 - 6 * at) & 63] } else { b'=' });
-        }
-    }
-    text
-}

@@ -1,32 +1,42 @@
 //! The IETF's `RateLimit` and `RateLimit-Policy` headers, which are structured fields (RFC 9651).
 
-use super::quota::urgency;
-use super::{Headers, Responder, push_number, upstream};
+use std::borrow::Cow;
+
+use sfv::{Integer, KeyRef, ListSerializer, StringRef, key_ref, string_ref};
+
+use super::quota::claim;
+use super::{Headers, Responder, upstream};
 use crate::algorithm::Window;
-use crate::limiter::{Line, Role, Tab, same_counters};
-use crate::time::{Now, SECOND};
+use crate::limiter::{Charge, Role, Transaction, same_client};
+use crate::time::Now;
 
 /// Keeps the headers to a size that clients and other proxies accept.
 const MAX_ITEMS: usize = 16;
 
-const LARGEST_INTEGER: u64 = 999_999_999_999_999;
+const QUOTA: &KeyRef = key_ref("q");
+const WINDOW: &KeyRef = key_ref("w");
+const UNIT: &KeyRef = key_ref("qu");
+const REMAINING: &KeyRef = key_ref("r");
+const RESET: &KeyRef = key_ref("t");
+const AVAILABLE: &KeyRef = key_ref("a");
+const CONCURRENT_REQUESTS: &StringRef = string_ref("concurrent-requests");
 
 impl Responder {
     #[inline(never)]
-    pub(super) fn ietf_headers(
+    pub(super) fn ietf_headers<H: Headers>(
         &self,
-        tab: &Tab,
+        transaction: &Transaction,
         now: impl Fn() -> Now,
-        headers: &mut impl Headers,
+        headers: &mut H,
     ) {
         // Each limit with its number in its rule, if the rule has several.
-        let mut items: Vec<(&Line, Option<u64>)> = Vec::new();
-        for group in tab.lines.chunk_by(same_counters) {
-            if self.policy.rules[group[0].rule].response.ietf_headers {
-                let limits = || group.iter().filter(|line| line.role == Role::Limit);
+        let mut items: Vec<(&Charge, Option<u64>)> = Vec::new();
+        for group in transaction.charges.chunk_by(same_client) {
+            if self.policy.rules[group[0].counter.rule].response.ietf_headers {
+                let limits = || group.iter().filter(|charge| charge.counter.role == Role::Limit);
                 let numbered = limits().nth(1).is_some();
                 items.extend(
-                    limits().zip(1..).map(|(line, number)| (line, numbered.then_some(number))),
+                    limits().zip(1..).map(|(charge, number)| (charge, numbered.then_some(number))),
                 );
             }
         }
@@ -36,70 +46,53 @@ impl Responder {
             items.swap(sorted, next.unwrap_or(sorted));
         }
         let Some(&(tightest, _)) = items.first() else { return };
-        let yields = match headers.claimed("ratelimit") {
-            Some(claimed) => claimed <= urgency(tightest),
-            None => headers.upstreams("ratelimit").is_some_and(|theirs| {
-                upstream::ietf_prevails(&theirs, tightest.quota.remaining, headers)
-            }),
+        let upstream_prevails = |headers: &H| {
+            let remaining = tightest.result.quota.remaining;
+            headers
+                .upstream_header("ratelimit")
+                .is_some_and(|theirs| upstream::ietf_prevails(&theirs, remaining, headers))
         };
-        if yields {
+        if !claim(headers, "ratelimit", tightest, upstream_prevails) {
             return;
         }
-        headers.claim("ratelimit", urgency(tightest));
         items.truncate(MAX_ITEMS);
 
         let now = now();
-        let (mut policies, mut quotas) = (Vec::with_capacity(128), Vec::with_capacity(128));
-        for (index, &(line, number)) in items.iter().enumerate() {
-            // A repeated key is counted under each value, and reported by the tightest.
-            if items[..index]
-                .iter()
-                .any(|(other, other_number)| (other.rule, *other_number) == (line.rule, number))
-            {
+        let (mut policies, mut quotas) = (ListSerializer::new(), ListSerializer::new());
+        for (index, &(charge, number)) in items.iter().enumerate() {
+            let Charge { counter, result, .. } = charge;
+            // A repeated key is counted under each of its values, and the tightest is reported.
+            let is_repeat =
+                |other: &(&Charge, _)| (other.0.counter.rule, other.1) == (counter.rule, number);
+            if items[..index].iter().any(is_repeat) {
                 continue;
             }
-            let name = &self.wordings[line.rule].header_name;
-            push_item(&mut policies, name, number, &[(b'q', line.limit.limit)]);
-            match line.limit.window() {
-                Window::Span(span) => push_parameter(&mut policies, b'w', span.div_ceil(SECOND)),
-                _ if line.is_slot() => policies.extend_from_slice(br#";qu="concurrent-requests""#),
+            let name = &self.rule_texts[counter.rule].header_name;
+            let name = number.map_or(Cow::from(name), |number| format!("{name}-{number}").into());
+            let Ok(name) = StringRef::from_str(&name) else { continue };
+
+            let mut policy = policies.bare_item(name);
+            policy.parameter(QUOTA, integer(counter.limit.limit));
+            match counter.limit.window() {
+                Window::Span(span) => policy.parameter(WINDOW, integer(span.seconds())),
+                _ if counter.has_slots() => policy.parameter(UNIT, CONCURRENT_REQUESTS),
                 _ => {}
             }
-            // Draft 10 reads `r` and `t`, draft 12 `a` and `w`, and each ignores the others.
-            let left = line.quota.remaining;
-            let seconds = line.quota.reset.saturating_sub(now.on(line.clock)).div_ceil(SECOND);
-            push_item(
-                &mut quotas,
-                name,
-                number,
-                &[(b'r', left), (b't', seconds), (b'a', left), (b'w', seconds)],
-            );
+            // Draft 10 reads `r` and `t`, draft 12 reads `a` and `w`, and each ignores the others.
+            let left = integer(result.quota.remaining);
+            let seconds = integer(result.quota.reset.since(now.on(counter.clock)).seconds());
+            quotas.bare_item(name).parameters([
+                (REMAINING, left),
+                (RESET, seconds),
+                (AVAILABLE, left),
+                (WINDOW, seconds),
+            ]);
         }
-        headers.set("ratelimit-policy", &policies);
-        headers.set("ratelimit", &quotas);
+        headers.set("ratelimit-policy", policies.finish().unwrap_or_default().as_bytes());
+        headers.set("ratelimit", quotas.finish().unwrap_or_default().as_bytes());
     }
 }
 
-fn push_item(list: &mut Vec<u8>, name: &str, number: Option<u64>, parameters: &[(u8, u64)]) {
-    if !list.is_empty() {
-        list.extend_from_slice(b", ");
-    }
-    list.push(b'"');
-    for byte in name.bytes() {
-        if matches!(byte, b'"' | b'\\') {
-            list.push(b'\\');
-        }
-        list.push(byte);
-    }
-    if let Some(number) = number {
-        list.push(b'-');
-        push_number(list, number);
-    }
-    list.push(b'"');
-    parameters.iter().for_each(|&(key, value)| push_parameter(list, key, value));
-}
-
-fn push_parameter(list: &mut Vec<u8>, key: u8, value: u64) {
-    list.extend_from_slice(&[b';', key, b'=']);
-    push_number(list, value.min(LARGEST_INTEGER));
+fn integer(number: u64) -> Integer {
+    number.try_into().unwrap_or(Integer::MAX)
 }

@@ -8,7 +8,7 @@ mod rpc;
 mod title;
 mod upstream;
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 pub use rejection::Rejection;
 pub use rpc::Protocol;
@@ -35,15 +35,15 @@ pub trait Headers {
     fn claim(&mut self, _name: &str, _urgency: u64) {}
 
     /// A header that the response came with. A rejection has none.
-    fn upstreams(&self, _name: &str) -> Option<Vec<u8>> {
+    fn upstream_header(&self, _name: &str) -> Option<Vec<u8>> {
         None
     }
 }
 
 /// Writes responses for one policy.
 pub struct Responder {
-    policy: Rc<Policy>,
-    wordings: Vec<Wording>,
+    policy: Arc<Policy>,
+    rule_texts: Vec<RuleText>,
     /// For each rule, all of a plain rejection but its wait.
     usual_rejections: Vec<Rejection>,
     /// Whether any rule asks for the IETF headers.
@@ -51,7 +51,7 @@ pub struct Responder {
 }
 
 /// What can be worked out once for a rule.
-struct Wording {
+struct RuleText {
     limit_header: String,
     remaining_header: String,
     reset_header: String,
@@ -62,18 +62,18 @@ struct Wording {
 }
 
 impl Responder {
-    pub fn new(policy: Rc<Policy>) -> Self {
-        let wordings: Vec<_> = policy.rules.iter().map(Wording::of).collect();
+    pub fn new(policy: Arc<Policy>) -> Self {
+        let rule_texts: Vec<_> = policy.rules.iter().map(RuleText::of).collect();
         let ietf = policy.rules.iter().any(|rule| rule.response.ietf_headers);
-        let usual = |(rule, wording): (&Rule, _)| {
-            Rejection::over_limit(&rule.response, wording, false, None)
+        let usual = |(rule, rule_text): (&Rule, _)| {
+            Rejection::over_limit(&rule.response, rule_text, false, None)
         };
-        let usual_rejections = policy.rules.iter().zip(&wordings).map(usual).collect();
-        Self { policy, wordings, usual_rejections, ietf }
+        let usual_rejections = policy.rules.iter().zip(&rule_texts).map(usual).collect();
+        Self { policy, rule_texts, usual_rejections, ietf }
     }
 }
 
-impl Wording {
+impl RuleText {
     fn of(rule: &Rule) -> Self {
         let header = |part: &str| ["x-ratelimit-", part, &rule.response.header_suffix].concat();
         Self {
@@ -86,7 +86,6 @@ impl Wording {
     }
 }
 
-#[inline]
 fn push_number(out: &mut Vec<u8>, number: u64) {
     out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
 }

@@ -1,14 +1,13 @@
-//! The reply to a request that is not admitted.
+//! The reply to a request that is not allowed.
 
 use std::time::{Duration, UNIX_EPOCH};
 
 use super::rpc::{self, Protocol};
-use super::{Headers, Responder, Wording, escape, push_number, quota, title};
+use super::{Headers, Responder, RuleText, escape, push_number, quota, title};
 use crate::algorithm::Verdict;
-use crate::aside::aside;
-use crate::limiter::{Line, Role, Standing, Tab};
+use crate::limiter::{Charge, Outcome, Role, Transaction};
 use crate::policy::{BadRequest, Piece, Response, Rule, Template};
-use crate::time::{Clock, END_OF_TIME, Now, SECOND};
+use crate::time::{Clock, END_OF_TIME, Now, SECOND, Timestamp};
 
 const PROBLEM_JSON: &str = "application/problem+json";
 
@@ -29,23 +28,10 @@ pub struct Rejection {
 }
 
 impl Responder {
-    /// [`Self::reject_in`] for a plain HTTP caller.
     pub fn reject(
         &self,
-        tab: &Tab,
-        now: Now,
-        rng: &mut fastrand::Rng,
-        headers: &mut impl Headers,
-        reply: &mut Rejection,
-    ) {
-        self.reject_in(Protocol::Http, tab, now, rng, headers, reply);
-    }
-
-    #[inline(always)]
-    pub fn reject_in(
-        &self,
         protocol: Protocol,
-        tab: &Tab,
+        transaction: &Transaction,
         now: Now,
         rng: &mut fastrand::Rng,
         headers: &mut impl Headers,
@@ -54,18 +40,18 @@ impl Responder {
         reply.body.clear();
         reply.details.clear();
         let (mut content_type, mut own) = (PROBLEM_JSON, &[][..]);
-        match (&tab.bad_request, tab.deciding_line()) {
-            (Some(bad_request), _) => aside(|| self.bad_request(bad_request, reply)),
-            (None, Some(line)) if tab.standing == Standing::Rejected => {
-                let response = &self.policy.rules[line.rule].response;
+        match (&transaction.bad_request, transaction.deciding_charge()) {
+            (Some(bad_request), _) => self.bad_request(bad_request, reply),
+            (None, Some(charge)) if transaction.outcome == Outcome::Rejected => {
+                let response = &self.policy.rules[charge.counter.rule].response;
                 (content_type, own) = (&response.content_type, &response.headers);
                 match own {
-                    [] => self.quota_headers(tab, || now, headers),
-                    own => aside(|| self.quota_headers(tab, || now, &mut Except { own, headers })),
+                    [] => self.quota_headers(transaction, || now, headers),
+                    own => self.quota_headers(transaction, || now, &mut Except { own, headers }),
                 }
-                self.over_limit(tab, line, now, rng, headers, reply);
+                self.over_limit(transaction, charge, now, rng, headers, reply);
             }
-            (None, _) => aside(|| self.unavailable(tab, headers, reply)),
+            (None, _) => self.unavailable(transaction, headers, reply),
         }
         match protocol {
             Protocol::Http => headers.set("content-type", content_type.as_bytes()),
@@ -73,66 +59,78 @@ impl Responder {
         }
     }
 
-    fn unavailable(&self, tab: &Tab, headers: &mut impl Headers, reply: &mut Rejection) {
-        let rule =
-            tab.lines.iter().find(|line| line.clock == Clock::Redis).map_or(0, |line| line.rule);
-        let wording = &self.wordings[rule];
-        reply.begin(503, rpc::UNAVAILABLE, "tidegate_unavailable[", wording);
-        reply.open_problem("The rate limit cannot be checked just now.", wording);
+    #[cold]
+    fn unavailable(
+        &self,
+        transaction: &Transaction,
+        headers: &mut impl Headers,
+        reply: &mut Rejection,
+    ) {
+        let rule = transaction
+            .charges
+            .iter()
+            .find(|charge| charge.counter.clock == Clock::Redis)
+            .map_or(0, |charge| charge.counter.rule);
+        let rule_text = &self.rule_texts[rule];
+        reply.begin(503, rpc::UNAVAILABLE, "tidegate_unavailable[", rule_text);
+        reply.open_problem("The rate limit cannot be checked just now.", rule_text);
         reply.close_problem(Some(1));
         headers.set("retry-after", b"1");
     }
 
+    #[cold]
     fn bad_request(&self, bad_request: &BadRequest, reply: &mut Rejection) {
         let cause = bad_request.cause.sentence_ending();
         let detail = [&escape::json(&bad_request.source), cause].concat();
-        let wording = &self.wordings[bad_request.rule];
-        reply.begin(400, rpc::INVALID_ARGUMENT, "tidegate_bad_request[", wording);
-        reply.open_problem(&detail, wording);
+        let rule_text = &self.rule_texts[bad_request.rule];
+        reply.begin(400, rpc::INVALID_ARGUMENT, "tidegate_bad_request[", rule_text);
+        reply.open_problem(&detail, rule_text);
         reply.close_problem(None);
     }
 
-    #[inline(always)]
     fn over_limit(
         &self,
-        tab: &Tab,
-        line: &Line,
+        transaction: &Transaction,
+        charge: &Charge,
         now: Now,
         rng: &mut fastrand::Rng,
         headers: &mut impl Headers,
         reply: &mut Rejection,
     ) {
-        let (rule, wording) = (&self.policy.rules[line.rule], &self.wordings[line.rule]);
+        let (rule, rule_text) =
+            (&self.policy.rules[charge.counter.rule], &self.rule_texts[charge.counter.rule]);
         let response = &rule.response;
-        let most_jitter = response.retry_jitter / SECOND;
-        let jitter = if most_jitter > 0 { aside(|| rng.u64(..=most_jitter)) } else { 0 };
-        let retry_after = line.verdict.retry_after().map(|seconds| seconds + jitter);
-        if let (Verdict::Wait(wait), true) = (line.verdict, response.retry_after_as_date) {
-            let date = (now.on(Clock::Proxy) + wait).min(END_OF_TIME).div_ceil(SECOND) + jitter;
+        let most_jitter = response.retry_jitter.0 / SECOND.0;
+        let jitter = if most_jitter > 0 { rng.u64(..=most_jitter) } else { 0 };
+        let retry_after = charge.result.verdict.retry_after().map(|seconds| seconds + jitter);
+        if let (Verdict::Wait(wait), true) = (charge.result.verdict, response.retry_after_as_date) {
+            let date =
+                (now.on(Clock::Proxy) + wait).min(END_OF_TIME).since(Timestamp::EPOCH).seconds()
+                    + jitter;
             let date = UNIX_EPOCH + Duration::from_secs(date);
-            aside(|| headers.set("retry-after", httpdate::fmt_http_date(date).as_bytes()));
+            headers.set("retry-after", httpdate::fmt_http_date(date).as_bytes());
         } else if let Some(seconds) = retry_after {
             headers.set("retry-after", itoa::Buffer::new().format(seconds).as_bytes());
         }
 
-        let detail = match line.verdict {
-            Verdict::Never if line.limit.limit == 0 => Some(NOTHING_ALLOWED),
+        let detail = match charge.result.verdict {
+            Verdict::Never if charge.counter.limit.limit == 0 => Some(NOTHING_ALLOWED),
             Verdict::Never => Some(NEVER_FITS),
             _ => None,
         };
-        let is_banned = tab.is_banned_by(line.rule);
+        let is_banned = transaction.is_banned_by(charge.counter.rule);
         if is_banned || detail.is_some() {
-            aside(|| *reply = Rejection::over_limit(response, wording, is_banned, detail));
+            *reply = Rejection::over_limit(response, rule_text, is_banned, detail);
         } else {
             let Rejection { status, grpc_status, body, details, .. } =
-                &self.usual_rejections[line.rule];
+                &self.usual_rejections[charge.counter.rule];
             (reply.status, reply.grpc_status) = (*status, *grpc_status);
             reply.body.extend_from_slice(body);
             reply.details.extend_from_slice(details);
         }
         reply.close_problem(retry_after);
         if response.body.is_some() || !response.headers.is_empty() {
-            aside(|| customise(rule, wording, line, now, headers, reply));
+            customise(rule, rule_text, charge, now, headers, reply);
         }
     }
 }
@@ -141,7 +139,7 @@ impl Rejection {
     /// A rejection whose problem document is still open.
     pub(super) fn over_limit(
         response: &Response,
-        wording: &Wording,
+        rule_text: &RuleText,
         is_banned: bool,
         detail: Option<&str>,
     ) -> Self {
@@ -150,25 +148,24 @@ impl Rejection {
             false => ("tidegate_rate_limited[", "Rate limit exceeded."),
         };
         let mut reply = Self::default();
-        reply.begin(response.status, rpc::RESOURCE_EXHAUSTED, details, wording);
-        reply.open_problem(detail.unwrap_or(usual_detail), wording);
+        reply.begin(response.status, rpc::RESOURCE_EXHAUSTED, details, rule_text);
+        reply.open_problem(detail.unwrap_or(usual_detail), rule_text);
         reply
     }
 
-    fn begin(&mut self, status: u16, grpc_status: i32, details: &str, wording: &Wording) {
+    fn begin(&mut self, status: u16, grpc_status: i32, details: &str, rule_text: &RuleText) {
         (self.status, self.grpc_status) = (status, grpc_status);
-        self.details = [details, &wording.header_name, "]"].concat().into();
+        self.details = [details, &rule_text.header_name, "]"].concat().into();
     }
 
     /// Starts an RFC 9457 document. `detail` is already fit for a JSON string.
-    fn open_problem(&mut self, detail: &str, wording: &Wording) {
-        let (title, status, rule) = (title::of(self.status), self.status, &wording.json_name);
+    fn open_problem(&mut self, detail: &str, rule_text: &RuleText) {
+        let (title, status, rule) = (title::of(self.status), self.status, &rule_text.json_name);
         self.body =
             format!(r#"{{"title":"{title}","status":{status},"detail":"{detail}","rule":"{rule}""#)
                 .into();
     }
 
-    #[inline(always)]
     fn close_problem(&mut self, retry_after: Option<u64>) {
         self.retry_after = retry_after;
         if let Some(seconds) = retry_after {
@@ -202,26 +199,27 @@ impl<H: Headers> Headers for Except<'_, H> {
 }
 
 /// Applies a rule's own body and headers.
+#[cold]
 fn customise(
     rule: &Rule,
-    wording: &Wording,
-    line: &Line,
+    rule_text: &RuleText,
+    charge: &Charge,
     now: Now,
     headers: &mut impl Headers,
     reply: &mut Rejection,
 ) {
-    let is_limit = line.role == Role::Limit;
+    let is_limit = charge.counter.role == Role::Limit;
     let numbers = Numbers {
-        limit: if is_limit { line.limit.limit } else { 0 },
-        remaining: if is_limit { line.quota.remaining } else { 0 },
-        reset: quota::reset(line, &rule.response, &|| now),
+        limit: if is_limit { charge.counter.limit.limit } else { 0 },
+        remaining: if is_limit { charge.result.quota.remaining } else { 0 },
+        reset: quota::reset(charge, &rule.response, &|| now),
         retry_after: reply.retry_after,
     };
     if let Some(template) = &rule.response.body {
         let content_type = rule.response.content_type.to_ascii_lowercase();
         let is = |kind| content_type.contains(kind);
         let (name, never) = match () {
-            _ if is("json") => (wording.json_name.clone(), "null"),
+            _ if is("json") => (rule_text.json_name.clone(), "null"),
             _ if is("html") || is("xml") => (escape::markup(&rule.name), "never"),
             _ => (rule.name.clone(), "never"),
         };
@@ -229,7 +227,7 @@ fn customise(
     }
     for (name, template) in &rule.response.headers {
         if numbers.retry_after.is_some() || !template.contains(&Piece::RetryAfter) {
-            headers.set(name, &fill(template, &wording.header_name, &numbers, ""));
+            headers.set(name, &fill(template, &rule_text.header_name, &numbers, ""));
         }
     }
 }

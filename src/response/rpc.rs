@@ -1,5 +1,7 @@
 //! Rejections for gRPC, gRPC-Web and Connect callers. The HTTP body becomes the error's message.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
+
 use super::{Headers, Rejection, escape};
 use crate::policy::Template;
 use crate::request::{Request, fields};
@@ -96,7 +98,7 @@ impl Rejection {
                 self.body = lines.into();
                 self.envelop(GRPC_WEB_TRAILERS);
                 if is_text {
-                    self.body = escape::base64(&self.body);
+                    self.body = BASE64_STANDARD.encode(&self.body).into();
                 }
                 (if is_text { "grpc-web-text" } else { "grpc-web" }, codec)
             }
@@ -116,7 +118,7 @@ impl Rejection {
     #[inline(never)]
     fn grpc_trailers(&self, own: &[(String, Template)], write: &mut dyn FnMut(&str, &str)) {
         // Clients read 32 bits, and a negative number tells them not to retry.
-        let millis = |seconds: u64| seconds.saturating_mul(SECOND).min(i32::MAX as u64);
+        let millis = |seconds: u64| seconds.saturating_mul(SECOND.0).min(i32::MAX as u64);
         let [mut status, mut pushback] = [itoa::Buffer::new(); 2];
         for (name, value) in [
             ("grpc-status", status.format(self.grpc_status as u64)),

@@ -4,7 +4,7 @@ use super::Headers;
 
 /// Whether to leave a family of headers alone, given the least that it says remains.
 fn prevails(theirs: Option<u64>, ours: u64, headers: &impl Headers) -> bool {
-    let has = |name, value: &[u8]| headers.upstreams(name).is_some_and(|sent| sent == value);
+    let has = |name, value: &[u8]| headers.upstream_header(name).is_some_and(|sent| sent == value);
     // A gRPC server says 429 with the status `RESOURCE_EXHAUSTED`.
     theirs.is_some_and(|theirs| theirs < ours) || has(":status", b"429") || has("grpc-status", b"8")
 }

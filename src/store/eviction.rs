@@ -7,9 +7,9 @@
 
 use super::page::OWNER_BYTES;
 use super::shares::{PROTECTED, Priority, Shares};
-use super::table::{HAND_RECORD, PAGES, SWEEP_RECORD, drop_expired, drop_long_expired};
+use super::table::{EVICTION_CURSOR_RECORD, PAGES, SWEEP_RECORD, drop_expired, drop_long_expired};
 use super::{Owner, Page, Rank, SharedData, Table, update_record};
-use crate::time::{Clock, Millis, Now, SECOND};
+use crate::time::{Clock, Millis, Now, Timestamp};
 
 /// Percentages of the budget. The last few are left for growth that workers have yet to report.
 const MAKE_ROOM_FROM: u64 = 92;
@@ -26,9 +26,9 @@ const EVICTABLE_SHARE: usize = 32;
 /// At most 1/8 of a sample's entries go at once, which keeps all pages near one size.
 const EVICTED_SHARE: usize = 8;
 
-/// A higher rank is evicted only after this many samples running call for it, as one sample can
+/// A higher rank is evicted only after this many samples in a row call for it, as one sample can
 /// miss a few large entries.
-const SAMPLES_TO_RAISE_BAR: u32 = 8;
+const SAMPLES_TO_RAISE_THRESHOLD: u32 = 8;
 
 /// Nothing live is evicted from a sample of which more than 1/64 has expired.
 const EXPIRED_SHARE: usize = 64;
@@ -36,12 +36,12 @@ const EXPIRED_SHARE: usize = 64;
 /// Bounds one request's work when `max_memory` has been lowered far below the table's size.
 const MAX_SAMPLES_AT_ONCE: usize = 128;
 
-/// The search for the chosen rules' entries ends after this many samples running without one. A
+/// The search for the chosen rules' entries ends after this many samples in a row without one. A
 /// larger table gets more, because it grows further between reports.
 const LEAST_MISSES: u64 = 16;
 const MOST_MISSES: u64 = 96;
 
-const SWEEP_PERIOD: Millis = SECOND / 2;
+const SWEEP_PERIOD: Millis = Millis(500);
 const PAGES_PER_SWEEP: u16 = 128;
 
 struct Sampled {
@@ -71,9 +71,9 @@ impl<S: SharedData> Table<S> {
         // Only release 0.1.0 uses the second number. The ledger says where the sweep has got to.
         let is_our_turn =
             update_record(&self.shared, &self.key.numbered(SWEEP_RECORD), |[last_time, _]| {
-                let is_due = last_time.abs_diff(clock) >= SWEEP_PERIOD;
+                let is_due = Timestamp(*last_time).distance(clock) >= SWEEP_PERIOD;
                 if is_due {
-                    *last_time = clock;
+                    *last_time = clock.0;
                 }
                 is_due
             });
@@ -137,10 +137,10 @@ impl<S: SharedData> Table<S> {
 
     /// The next pages that hold anything, and the table's size if that took all of them.
     ///
-    /// Workers share one hand: pages that have just lost their lowest entries are no fair sample.
+    /// Workers share one cursor: pages that have just lost their lowest entries are no fair sample.
     fn sample(&mut self, spared: Option<u16>) -> (Vec<Page>, Option<u64>) {
-        let hand = self.key.numbered(HAND_RECORD);
-        let first = update_record(&self.shared, &hand, |[next]| *next);
+        let cursor = self.key.numbered(EVICTION_CURSOR_RECORD);
+        let first = update_record(&self.shared, &cursor, |[next]| *next);
         let (mut pages, mut entries, mut bytes) = (Vec::new(), 0, 0);
         for read in 1..=u64::from(PAGES) {
             let number = first.wrapping_add(read) as u16 % PAGES;
@@ -151,8 +151,8 @@ impl<S: SharedData> Table<S> {
                 pages.push(page);
             }
             if entries >= SAMPLE_ENTRIES || bytes >= SAMPLE_BYTES {
-                // If another worker has moved the hand, it is evicting from these very pages.
-                let is_ours = update_record(&self.shared, &hand, |[next]| {
+                // If another worker has moved the cursor, it is evicting from these very pages.
+                let is_ours = update_record(&self.shared, &cursor, |[next]| {
                     let is_ours = *next == first;
                     *next = next.wrapping_add(if is_ours { read } else { 0 });
                     is_ours
@@ -163,12 +163,16 @@ impl<S: SharedData> Table<S> {
         (pages, Some(bytes as u64))
     }
 
-    fn move_bar(&mut self, called_for: Priority) -> Priority {
-        self.bar = match self.bar {
-            (bar, misses) if called_for > bar && misses < SAMPLES_TO_RAISE_BAR => (bar, misses + 1),
+    fn update_threshold(&mut self, called_for: Priority) -> Priority {
+        self.eviction_threshold = match self.eviction_threshold {
+            (threshold, misses)
+                if called_for > threshold && misses < SAMPLES_TO_RAISE_THRESHOLD =>
+            {
+                (threshold, misses + 1)
+            }
             _ => (called_for, 0),
         };
-        self.bar.0
+        self.eviction_threshold.0
     }
 
     /// Drops the lowest entries of a sample, until `wanted` bytes are free or its share is gone.
@@ -200,19 +204,19 @@ impl<S: SharedData> Table<S> {
             below += entries[index].size;
             below > evictable_bytes / EVICTABLE_SHARE
         });
-        // A sample with nothing to evict says nothing of where the bar belongs.
-        let (found, bar) = match lowest_share {
+        // A sample with nothing to evict says nothing of where the threshold belongs.
+        let (found, threshold) = match lowest_share {
             None => (Found::Nothing, 0),
             Some(&(called_for, ..)) => {
                 let found = if called_for >= PROTECTED { Found::Protected } else { Found::Room };
                 let highest = if spare_used_up { PROTECTED - 1 } else { Priority::MAX };
-                (found, self.move_bar(called_for.min(highest)))
+                (found, self.update_threshold(called_for.min(highest)))
             }
         };
 
         let mut freed = 0;
         for &(priority, _, index) in order.iter().take(entries.len().div_ceil(EVICTED_SHARE)) {
-            if priority > bar || freed >= wanted {
+            if priority > threshold || freed >= wanted {
                 break;
             }
             let entry = &mut entries[index];

@@ -27,7 +27,6 @@ struct Value {
 }
 
 /// The owner's name, the block, and the place in the block.
-#[inline]
 fn locate(key: &Key) -> ([u8; 12], usize, usize) {
     let [name @ .., low, high] = key.0;
     (name, high.into(), low.into())
@@ -53,7 +52,6 @@ impl MemoryStore {
 }
 
 impl SharedData for MemoryStore {
-    #[inline]
     fn get(&self, key: &Key) -> (Vec<u8>, Version) {
         let (name, block, place) = locate(key);
         let owners = self.0.borrow();
@@ -68,7 +66,6 @@ impl SharedData for MemoryStore {
         }
     }
 
-    #[inline]
     fn swap(&self, key: &Key, bytes: &[u8], version: Version) -> bool {
         let (name, block, place) = locate(key);
         let mut owners = self.0.borrow_mut();

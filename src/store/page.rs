@@ -12,7 +12,7 @@ use std::ops::Range;
 
 use super::{Owner, Version};
 use crate::algorithm::Stored;
-use crate::time::{Clock, Millis, Now};
+use crate::time::{Clock, Now, Timestamp};
 
 const UNPADDED_FORMAT: u8 = 1;
 const FORMAT: u8 = 2;
@@ -22,7 +22,7 @@ const LARGEST_UNPADDED: usize = 64;
 const ENTRY_HEAD: usize = 16;
 const MAX_STATE: usize = (1 << 14) - 1;
 
-/// How much an entry deserves to stay when room is made.
+/// Entries with a lower rank are evicted first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Rank(pub(super) u8);
 
@@ -30,9 +30,8 @@ impl Rank {
     pub const SHADOW: Self = Self(0);
     pub const USED_UP: Self = Self(126);
     /// Bans and requests in flight.
-    pub const LAST_TO_GO: Self = Self(127);
+    pub const HIGHEST: Self = Self(127);
 
-    #[inline(always)]
     pub fn share(used: u64, capacity: u64) -> Self {
         if used >= capacity { Self::USED_UP } else { Self(1 + (used * 125 / capacity) as u8) }
     }
@@ -47,7 +46,6 @@ pub struct Entry {
 }
 
 impl Entry {
-    #[inline]
     fn end(self) -> usize {
         self.start + ENTRY_HEAD + (self.header as usize & MAX_STATE)
     }
@@ -68,12 +66,10 @@ impl Entry {
         Rank((self.header >> 14) as u8 & 0x7f)
     }
 
-    #[inline]
-    fn expires(self) -> Millis {
-        self.header >> 22
+    fn expires(self) -> Timestamp {
+        Timestamp(self.header >> 22)
     }
 
-    #[inline]
     pub fn has_expired(self, now: Now) -> bool {
         self.expires()
             <= now.on(if self.header >> 21 & 1 == 0 { Clock::Proxy } else { Clock::Redis })
@@ -133,7 +129,6 @@ impl Default for Page {
 }
 
 impl Page {
-    #[inline(always)]
     pub(super) fn new(number: u16, bytes: Vec<u8>, version: Version) -> Self {
         let trailer = bytes.last_chunk().map_or(0, |trailer| u64::from_le_bytes(*trailer));
         let (owners, end) = (trailer & u64::from(u32::MAX), trailer >> 32);
@@ -176,13 +171,11 @@ impl Page {
     }
 
     /// The length of the owners and the trailer.
-    #[inline(always)]
     fn tail(&self) -> usize {
         self.owners * OWNER_BYTES + TRAILER
     }
 
     /// Given where the whole entries end and their number, drops whatever follows them.
-    #[inline(always)]
     fn cut_damage(&mut self, end: usize, entries: usize) {
         if end < self.end || entries != self.owners {
             self.repair(end, entries);
@@ -197,7 +190,6 @@ impl Page {
         (self.damaged, self.changed, self.resized) = (true, true, true);
     }
 
-    #[inline(always)]
     fn entry_at(&self, index: usize, start: usize) -> Option<(u64, Entry)> {
         let head = u128::from_le_bytes(*self.bytes.get(start..)?.first_chunk()?);
         let entry = Entry { index, start, header: (head >> 64) as u64 };
@@ -210,7 +202,6 @@ impl Page {
             .map(|(_, entry)| entry)
     }
 
-    #[inline(always)]
     pub fn find(&mut self, tag: u64) -> Option<Entry> {
         let (mut index, mut start) = (0, 1);
         while let Some((found, entry)) = self.entry_at(index, start) {
@@ -223,19 +214,16 @@ impl Page {
         None
     }
 
-    #[inline(always)]
     pub fn stored(&self, entry: Entry) -> Stored<'_> {
         let state = self.bytes.get(entry.start + ENTRY_HEAD..entry.end()).unwrap_or_default();
         Stored { expires: entry.expires(), state }
     }
 
     /// Where an entry's owner is. Only a damaged page has fewer owners than entries.
-    #[inline(always)]
     fn owner_offset(&self, index: usize) -> Option<usize> {
         (index < self.owners).then(|| self.bytes.len() - TRAILER - (index + 1) * OWNER_BYTES)
     }
 
-    #[inline(always)]
     pub(super) fn owner(&self, entry: Entry) -> Owner {
         let bytes = self.owner_offset(entry.index).and_then(|at| self.bytes[at..].first_chunk());
         bytes.map_or(Owner::UNKNOWN, |bytes| Owner(u16::from_le_bytes(*bytes)))
@@ -249,7 +237,6 @@ impl Page {
     }
 
     /// Writes an entry over `old`, or after the others.
-    #[inline(always)]
     pub fn put(
         &mut self,
         old: Option<Entry>,
@@ -267,7 +254,7 @@ impl Page {
         };
         let on_redis = u64::from(clock == Clock::Redis);
         let header =
-            stored.expires << 22 | on_redis << 21 | u64::from(rank.0) << 14 | state.len() as u64;
+            stored.expires.0 << 22 | on_redis << 21 | u64::from(rank.0) << 14 | state.len() as u64;
         let (head, body) = self.bytes[start..start + size].split_at_mut(ENTRY_HEAD);
         head[..8].copy_from_slice(&tag.to_le_bytes());
         head[8..].copy_from_slice(&header.to_le_bytes());
@@ -334,7 +321,6 @@ impl Page {
     }
 
     /// Keeps the entries that `keep` accepts. It sees each one where it was before the call.
-    #[inline(always)]
     pub fn retain(&mut self, mut keep: impl FnMut(Entry) -> bool) {
         let (mut index, mut read) = (0, 1);
         let (mut kept, mut written) = (0, 1);

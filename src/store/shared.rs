@@ -33,7 +33,6 @@ impl Key {
         Self(key).numbered(number)
     }
 
-    #[inline]
     pub fn numbered(mut self, number: u16) -> Self {
         self.0[12..].copy_from_slice(&number.to_le_bytes());
         self

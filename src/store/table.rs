@@ -12,7 +12,7 @@ pub(super) const PAGES: u16 = 16_384;
 const SEED_RECORD: u16 = 0xffff;
 const SIZE_RECORD: u16 = 0xfffe;
 pub(super) const SWEEP_RECORD: u16 = 0xfffd;
-pub(super) const HAND_RECORD: u16 = 0xfffc;
+pub(super) const EVICTION_CURSOR_RECORD: u16 = 0xfffc;
 const LEDGER_RECORD: u16 = 0xfffb;
 
 /// A rule's growth counts as recent until the rules have grown by about 1/64 of the budget.
@@ -41,8 +41,8 @@ pub struct Table<S> {
     pub(super) max_memory: u64,
     pub(super) rules: Owners,
     pub(super) ledger: Ledger,
-    /// The highest priority that this worker evicts, and how many samples running had too little of it.
-    pub(super) bar: (Priority, u32),
+    /// The highest priority that this worker evicts, and how many samples in a row have called for a higher one.
+    pub(super) eviction_threshold: (Priority, u32),
     pub(super) events: TableEvents,
     /// Growth that the shared size does not include yet.
     unreported: i64,
@@ -68,7 +68,7 @@ impl<S: SharedData> Table<S> {
             max_memory,
             rules,
             ledger: Ledger::default(),
-            bar: (0, 0),
+            eviction_threshold: (0, 0),
             events: TableEvents::default(),
             unreported: 0,
             report_from: (max_memory / 2_048).min(4_096),
@@ -91,7 +91,6 @@ impl<S: SharedData> Table<S> {
     }
 
     /// The page that holds all of this client's counters.
-    #[inline(always)]
     pub fn read(&mut self, client: Digest) -> Page {
         let [mask, multiplier] = self.seed.unwrap_or_else(|| self.agree_on_seed());
         // The digest is already a hash, so a universal multiply-shift is enough to hide its page.
@@ -99,7 +98,6 @@ impl<S: SharedData> Table<S> {
         self.read_number((mixed >> (64 - PAGES.ilog2())) as u16)
     }
 
-    #[inline(always)]
     pub(super) fn read_number(&self, number: u16) -> Page {
         let (bytes, version) = self.shared.get(&self.key.numbered(number));
         Page::new(number, bytes, version)
@@ -107,7 +105,6 @@ impl<S: SharedData> Table<S> {
 
     /// Stores a page's changes, unless another worker has changed it since it was read.
     #[must_use]
-    #[inline(always)]
     pub fn write(&mut self, page: &mut Page, now: Now) -> bool {
         if page.end > page.end_when_read {
             drop_long_expired(page, now);
@@ -136,7 +133,6 @@ impl<S: SharedData> Table<S> {
         }
     }
 
-    #[inline(always)]
     pub(super) fn swap(&mut self, page: &mut Page) -> bool {
         if !page.changed {
             return true;

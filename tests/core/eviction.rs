@@ -3,9 +3,9 @@
 use std::ops::Range;
 
 use serde_json::{Value, json};
-use tidegate::limiter::{Decision, Limiter, Standing};
+use tidegate::limiter::{CopyUpdate, Decision, Limiter, Outcome, RedisCounters};
 use tidegate::policy::Policy;
-use tidegate::store::Page;
+use tidegate::time::{Now, ProxyTime, RedisTime, Timestamp};
 
 use crate::proxy::*;
 use crate::store::{Store, is_page};
@@ -331,7 +331,7 @@ fn a_shadow_rule_goes_first_only_when_it_is_over_its_share() {
     proxy.crowd("/light", 0..6_000);
     for user in 0..500 {
         let shadows = proxy.open(&to("/shadow", user)).decision.shadows;
-        assert_eq!(shadows[0].standing, Standing::Rejected, "client {user}");
+        assert_eq!(shadows[0].outcome, Outcome::Rejected, "client {user}");
     }
 }
 
@@ -353,19 +353,28 @@ fn the_copy_of_a_fleet_counter_belongs_to_its_rule() {
     let mut proxy = Proxy::new(policy.clone());
     let policy = Policy::from_json(policy.to_string().as_bytes(), None).unwrap();
     let mut limiter = Limiter::new(policy.into(), proxy.store.clone(), [1, 2]);
+    let time = Timestamp(proxy.now);
+    let now = Now::new(ProxyTime(time), None);
     // As when Redis answers: the count is worked out apart from the table, and then copied in.
     for (path, users) in [("/r0", 0..4_000), ("/quota", 0..1_000), ("/r0", 4_000..8_000)] {
         for user in users {
-            let (mut decision, mut answer) = (Decision::default(), Page::default());
+            let mut decision = Decision::default();
             limiter.prepare(&proxy.plan(&to(path, user)), &mut decision);
-            let line = &decision.enforced.lines[0];
-            limiter.counters.add(&mut answer, line, 1, proxy.now);
-            limiter.table.update(line.client, proxy.now.into(), |page| {
-                limiter.counters.copy(&mut answer, page, line);
-            });
+            let charges = &mut decision.enforced.charges;
+            let mut redis = RedisCounters::new(charges, &[], RedisTime(time));
+            redis.replay(charges, true);
+            let update = CopyUpdate {
+                charges,
+                redis,
+                read: 0,
+                allowed: 1,
+                ends_overdraft: false,
+                known_to_redis: None,
+            };
+            limiter.local_copy().update(update, now, &mut || false);
         }
     }
-    assert!(limiter.table.take_events().evicted > 0);
+    assert!(limiter.run_housekeeping(now).evicted > 0);
     assert_eq!(forgotten(&mut proxy, "/quota", 0..1_000), 0);
 }
 

@@ -3,9 +3,11 @@
 
 use serde_json::{Value, json};
 use tidegate::digest::Digest;
-use tidegate::fleet::wire::{self, Operation, Receipt, Verb};
+use tidegate::fleet::wire::{self, Receipt};
+use tidegate::fleet::{Operation, Verb};
 use tidegate::request::MemoryRequest;
 use tidegate::store::Key;
+use tidegate::time::{RedisTime, Timestamp};
 
 use crate::proxy::*;
 use crate::store::Store;
@@ -150,10 +152,14 @@ fn clients_hash_alike_on_every_target() {
 fn redis_keys_are_alike_on_every_target() {
     let fleet = json!({"name": "shop", "redis": {"cluster": "redis"}});
     let mut proxy = Proxy::new(with(policy(limit("token_bucket", 9, "1m"), json!({})), fleet));
-    let lines = proxy.open(&from("ann")).decision.enforced.lines;
+    let charges = proxy.open(&from("ann")).decision.enforced.charges;
     let receipt = Receipt { worker: 0xabc, slot: 7, id: 1 };
-    let encoded =
-        wire::encode(Digest::of(b"shop"), receipt, &[Operation::new(Verb::Take, lines, 0)], START);
+    let encoded = wire::encode(
+        Digest::of(b"shop"),
+        receipt,
+        &[Operation::background(Verb::Take, charges)],
+        RedisTime(Timestamp(START)),
+    );
     assert_eq!(
         String::from_utf8(encoded.keys).unwrap(),
         "$47\r\ntg1:{a73546c9}:receipt:000000070000000000000abc\r\n\

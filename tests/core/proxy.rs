@@ -1,18 +1,24 @@
 //! A proxy with a clock that the test sets. Its workers take requests in turn.
 
 use std::collections::BTreeMap;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use fastrand::Rng;
 use serde_json::{Value, json};
-use tidegate::limiter::{Decision, Limiter, Standing, Upstream};
+use tidegate::engine::RequestId;
+use tidegate::host::{Gauge, Metric};
+use tidegate::limiter::{Decision, Upstream};
+use tidegate::offline::OfflineWorker;
 use tidegate::policy::{Plan, Policy};
 use tidegate::request::MemoryRequest;
-use tidegate::response::{Headers, Rejection, Responder};
+use tidegate::response::Headers;
 use tidegate::store::TableEvents;
-use tidegate::time::Millis;
+use tidegate::time::Timestamp;
 
 use crate::store::Store;
+
+/// The tests do their sums on plain numbers, for both instants and durations.
+pub type Millis = u64;
 
 pub const SECOND: Millis = 1_000;
 pub const MINUTE: Millis = 60 * SECOND;
@@ -72,9 +78,8 @@ pub fn costing(cost: u64, user: &str) -> MemoryRequest {
 pub struct Proxy {
     pub now: Millis,
     pub store: Store,
-    policy: Rc<Policy>,
-    responder: Responder,
-    workers: Vec<Limiter<Store>>,
+    policy: Arc<Policy>,
+    workers: Vec<OfflineWorker<Store>>,
     turn: usize,
     rng: Rng,
 }
@@ -83,11 +88,13 @@ pub struct Proxy {
 pub struct Exchange {
     pub decision: Decision,
     pub worker: usize,
+    /// `None` if no rule applies.
+    id: Option<RequestId>,
 }
 
 impl Exchange {
     pub fn admitted(&self) -> bool {
-        self.decision.enforced.standing == Standing::Admitted
+        self.id.is_none() || self.decision.enforced.is_allowed()
     }
 }
 
@@ -106,9 +113,9 @@ impl Upstream for Answer<'_> {
     }
 }
 
-fn compile(policy: &Value) -> Rc<Policy> {
+fn compile(policy: &Value) -> Arc<Policy> {
     let compiled = Policy::from_json(policy.to_string().as_bytes(), None);
-    Rc::new(compiled.unwrap_or_else(|problems| panic!("{policy} is refused: {problems:?}")))
+    Arc::new(compiled.unwrap_or_else(|problems| panic!("{policy} is refused: {problems:?}")))
 }
 
 impl Proxy {
@@ -121,7 +128,6 @@ impl Proxy {
         let mut proxy = Self {
             now: START,
             store,
-            responder: Responder::new(policy.clone()),
             policy,
             workers: Vec::new(),
             turn: 0,
@@ -131,13 +137,18 @@ impl Proxy {
         proxy
     }
 
-    fn new_worker(&mut self) -> Limiter<Store> {
-        Limiter::new(self.policy.clone(), self.store.clone(), [self.rng.u64(..), self.rng.u64(..)])
+    fn new_worker(&mut self) -> OfflineWorker<Store> {
+        OfflineWorker::new(
+            self.policy.clone(),
+            self.store.clone(),
+            [self.rng.u64(..), self.rng.u64(..), 0],
+        )
     }
 
     /// Replaces a worker with one that knows nothing of its requests.
     pub fn kill(&mut self, worker: usize) {
-        self.workers[worker] = self.new_worker();
+        let new = self.new_worker();
+        std::mem::forget(std::mem::replace(&mut self.workers[worker], new));
     }
 
     pub fn reload(&mut self, policy: Value) {
@@ -153,7 +164,7 @@ impl Proxy {
     }
 
     pub fn tick(&mut self) {
-        self.workers.iter_mut().for_each(|worker| worker.tick(self.now.into()));
+        self.workers.iter_mut().for_each(|worker| worker.tick(Timestamp(self.now)));
     }
 
     /// Lets time pass, with the housekeeping of each second.
@@ -164,14 +175,16 @@ impl Proxy {
         }
     }
 
-    /// What the workers have to report, with the size as the last of them saw it.
+    /// What the workers' metrics say after their next housekeeping.
     pub fn take_events(&mut self) -> TableEvents {
-        let all = self.workers.iter_mut().map(|worker| worker.table.take_events());
-        all.fold(TableEvents::default(), |sum, events| TableEvents {
-            evicted: sum.evicted + events.evicted,
-            damaged_pages: sum.damaged_pages + events.damaged_pages,
-            ..events
-        })
+        self.tick();
+        let sum = |metric| self.workers.iter().map(|worker| worker.take_count(metric)).sum();
+        TableEvents {
+            evicted: sum(Metric::Evicted),
+            cas_retries: sum(Metric::CasRetries),
+            damaged_pages: sum(Metric::DamagedPages),
+            size: self.workers.last().map(|worker| worker.gauge(Gauge::MemoryBytes)),
+        }
     }
 
     pub fn plan(&self, request: &MemoryRequest) -> Plan {
@@ -182,33 +195,32 @@ impl Proxy {
 
     pub fn open(&mut self, request: &MemoryRequest) -> Exchange {
         self.turn = (self.turn + 1) % self.workers.len();
-        let (plan, mut decision) = (self.plan(request), Decision::default());
-        self.workers[self.turn].decide(&plan, self.now.into(), &mut decision);
-        Exchange { decision, worker: self.turn }
+        let worker = &mut self.workers[self.turn];
+        let id = worker.request(request, Timestamp(self.now));
+        let decision = id.map(|id| worker.engine.decision(id).clone()).unwrap_or_default();
+        Exchange { decision, worker: self.turn, id }
     }
 
     /// Ends a request with no response.
-    pub fn abort(&mut self, mut exchange: Exchange) {
-        let worker = &mut self.workers[exchange.worker];
-        exchange.decision.tabs_mut().for_each(|tab| worker.finish(tab, self.now.into()));
+    pub fn abort(&mut self, exchange: Exchange) {
+        if let Some(id) = exchange.id {
+            self.workers[exchange.worker].end(id, Timestamp(self.now));
+        }
     }
 
     /// Ends a request with the upstream's answer, or with its rejection.
-    pub fn close(&mut self, mut exchange: Exchange, answer: Answer) -> Reply {
-        let (now, worker) = (self.now.into(), &mut self.workers[exchange.worker]);
-        exchange.decision.tabs_mut().for_each(|tab| worker.settle(tab, &answer, now));
-
-        let tab = &exchange.decision.enforced;
-        let mut reply = Reply { status: answer.0, ..Reply::default() };
-        if exchange.admitted() {
-            self.responder.quota_headers(tab, || now, &mut reply);
-            reply.held = tab.hold().map_or(0, |(span, _)| span);
+    pub fn close(&mut self, exchange: Exchange, answer: Answer) -> Reply {
+        let (worker, mut reply) =
+            (&mut self.workers[exchange.worker], Reply { status: answer.0, ..Reply::default() });
+        let Some(id) = exchange.id else { return reply };
+        if worker.respond(id, &answer, Timestamp(self.now)) {
+            worker.engine.write_quota_headers(id, &mut reply);
+            reply.held = exchange.decision.enforced.delay().map_or(0, |(delay, _)| delay.0);
         } else {
-            let mut rejection = Rejection::default();
-            self.responder.reject(tab, now, &mut self.rng, &mut reply, &mut rejection);
+            let rejection = worker.engine.write_rejection(id, &from(""), &mut reply);
             (reply.status, reply.grpc_status) = (rejection.status, rejection.grpc_status);
-            reply.body = String::from_utf8(rejection.body).unwrap();
-            reply.details = String::from_utf8(rejection.details).unwrap();
+            reply.body = String::from_utf8(rejection.body.clone()).unwrap();
+            reply.details = String::from_utf8(rejection.details.clone()).unwrap();
         }
         self.abort(exchange);
         reply

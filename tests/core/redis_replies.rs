@@ -1,11 +1,11 @@
 //! Whatever comes back from Redis is read or refused, and never panics.
 
-use tidegate::algorithm::{Algorithm, Align, Limit, MAX_USED, Window};
+use tidegate::algorithm::{Algorithm, Align, Limit, MAX_USED, RefundToken, Window};
 use tidegate::digest::Digest;
-use tidegate::fleet::resp::{self, Failure};
-use tidegate::fleet::wire::{self, Operation, Verb};
-use tidegate::limiter::Line;
-use tidegate::time::END_OF_TIME;
+use tidegate::fleet::batching::resp::{self, Failure};
+use tidegate::fleet::{Operation, Verb, wire};
+use tidegate::limiter::{Charge, Counter, Role};
+use tidegate::time::{Clock, END_OF_TIME, Millis, Timestamp};
 
 use crate::proxy::{MINUTE, START};
 use crate::seeds::{damage, for_seeds, pick};
@@ -17,7 +17,7 @@ const REPLY: &[u8] = b"*3\r\n:1735689600000\r\n$4\r\na\r\nb\r\n$0\r\n\r\n";
 fn a_reply_is_read_whole_or_not_at_all() {
     let with_auth = [b"+OK\r\n", REPLY, b"+OK\r\n"].concat();
     for reply in [resp::parse(REPLY, false).unwrap(), resp::parse(&with_auth, true).unwrap()] {
-        assert_eq!((reply.now, reply.answers), (START, vec![&b"a\r\nb"[..], b""]));
+        assert_eq!((reply.now.0, reply.answers), (Timestamp(START), vec![&b"a\r\nb"[..], b""]));
     }
     for length in 0..REPLY.len() {
         assert!(matches!(resp::parse(&REPLY[..length], false), Err(Failure::Other(_))), "{length}");
@@ -43,7 +43,7 @@ fn a_damaged_reply_gives_a_short_printable_cause_or_a_time_in_range() {
         let mut bytes = [pick(rng, &[&b""[..], b"+OK\r\n"]), pick(rng, &originals)].concat();
         (0..rng.u8(1..4)).for_each(|_| damage(rng, &mut bytes));
         match resp::parse(&bytes, rng.bool()) {
-            Ok(reply) => assert!(reply.now <= END_OF_TIME),
+            Ok(reply) => assert!(reply.now.0 <= END_OF_TIME),
             Err(Failure::NoScript) => assert!(bytes.windows(9).any(|code| code == b"-NOSCRIPT")),
             Err(Failure::Other(cause)) => {
                 let is_printable = cause.bytes().all(|byte| (b' '..=b'~').contains(&byte));
@@ -53,13 +53,18 @@ fn a_damaged_reply_gives_a_short_printable_cause_or_a_time_in_range() {
     });
 }
 
-/// A request of two clients, and a give-back, which has no answer.
+/// A request of two clients, and a refund, which has no answer.
 fn operations() -> [Operation; 2] {
-    let limit = Limit::new(Algorithm::SlidingCounter, 9, Window::Span(MINUTE), Align::Clock);
-    let line = |client: &[u8]| Line::in_fleet(Digest::of(client), limit, 1);
+    let limit =
+        Limit::new(Algorithm::SlidingCounter, 9, Window::Span(Millis(MINUTE)), Align::Clock);
+    let charge = |client: &[u8]| {
+        let (client, clock) = (Digest::of(client), Clock::Redis);
+        let counter = Counter { rule: 0, client, role: Role::Limit, limit, clock, shadow: false };
+        Charge::new(counter, 1, RefundToken::default())
+    };
     [
-        Operation::new(Verb::Take, vec![line(b"ann"), line(b"bob")], 0),
-        Operation::new(Verb::GiveBack, vec![line(b"ann")], 0),
+        Operation::background(Verb::Take, vec![charge(b"ann"), charge(b"bob")]),
+        Operation::background(Verb::Refund, vec![charge(b"ann")]),
     ]
 }
 
@@ -74,10 +79,13 @@ fn answer() -> Vec<u8> {
 #[test]
 fn an_answer_must_fit_its_operations_exactly() {
     let (operations, answer) = (operations(), answer());
-    let (applied, readings) = wire::decode(&operations, &answer).unwrap();
-    assert_eq!(applied, START);
-    assert_eq!(readings[0].snapshots[0][..], [(START - MINUTE, 7), (START, 300)]);
-    assert_eq!((readings[0].admitted, &readings[0].granted[..]), (1, &[5, 0][..]));
+    let (applied, results) = wire::decode(&operations, &answer).unwrap();
+    assert_eq!(applied.0, Timestamp(START));
+    assert_eq!(
+        results[0].snapshots[0][..],
+        [(Timestamp(START - MINUTE), 7), (Timestamp(START), 300)]
+    );
+    assert_eq!((results[0].allowed, &results[0].granted[..]), (1, &[5, 0][..]));
 
     for length in 0..answer.len() {
         assert!(wire::decode(&operations, &answer[..length]).is_none(), "{length}");
@@ -91,9 +99,9 @@ fn a_damaged_answer_is_refused_or_stays_in_range() {
     for_seeds(10_000, |rng| {
         let mut bytes = answer();
         (0..rng.u8(1..3)).for_each(|_| damage(rng, &mut bytes));
-        let Some((_, readings)) = wire::decode(&operations, &bytes) else { return };
+        let Some((_, results)) = wire::decode(&operations, &bytes) else { return };
         accepted += 1;
-        let [take, _] = &readings[..] else { panic!("{readings:?}") };
+        let [take, _] = &results[..] else { panic!("{results:?}") };
         assert_eq!((take.snapshots.len(), take.granted.len()), (2, 2));
         assert!(take.granted.iter().all(|&permits| permits <= MAX_USED));
         for &(time, amount) in take.snapshots.iter().flatten() {

@@ -1,14 +1,14 @@
 //! Shadow rules count and report, and change nothing else.
 
 use serde_json::json;
-use tidegate::limiter::Standing;
+use tidegate::limiter::Outcome;
 
 use crate::proxy::*;
 use crate::seeds::{for_seeds, pick};
 use crate::test;
 
 fn would_reject(exchange: &Exchange) -> bool {
-    exchange.decision.shadows.iter().any(|tab| tab.standing == Standing::Rejected)
+    exchange.decision.shadows.iter().any(|transaction| transaction.outcome == Outcome::Rejected)
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! What a proxy admits by itself is charged to Redis afterwards: once, and within its window.
 
 use serde_json::{Value, json};
-use tidegate::host::Counter;
+use tidegate::host::Metric;
 
 use crate::sim::Outcome::*;
 use crate::sim::{MS, SECOND, Sim, from, policy};
@@ -126,7 +126,7 @@ fn a_flood_fills_the_backlog_only_so_far_and_busy_clients_keep_their_place() {
     sim.link.refuses_connections = false;
     sim.run(5 * SECOND);
     assert!(sim.link.operations <= 32_768);
-    assert_eq!(sim.stored_count() + sim.total(Counter::RedisUncharged), 40_001);
+    assert_eq!(sim.stored_count() + sim.total(Metric::RedisUncharged), 40_001);
     assert_eq!(room(&mut sim, "busy"), 20);
 }
 

@@ -1,7 +1,7 @@
 //! Floods and churn: what a proxy keeps stays bounded, and it goes on serving.
 
 use serde_json::{Value, json};
-use tidegate::host::Counter;
+use tidegate::host::Metric;
 
 use crate::sim::Outcome::*;
 use crate::sim::{MS, SECOND, Sim, from, policy};
@@ -20,7 +20,7 @@ fn a_flood_on_a_shadow_rule_leaves_the_enforced_ones_alone() {
         sim.send(from(sent).to(if sent % 100 == 0 { "/login" } else { "/" }))
     });
     sim.finish();
-    assert_eq!([sim.count(Unavailable), sim.total(Counter::RedisOverloaded)], [0, 0]);
+    assert_eq!([sim.count(Unavailable), sim.total(Metric::RedisOverloaded)], [0, 0]);
 }
 
 #[test]
@@ -32,7 +32,7 @@ fn a_worker_that_is_kept_from_running_does_not_blame_redis() {
     }
     sim.freeze_worker(0, 300 * MS);
     sim.run(SECOND);
-    assert_eq!(sim.total(Counter::RedisErrors), 0);
+    assert_eq!(sim.total(Metric::RedisErrors), 0);
     assert_eq!(sim.stored_count(), sim.count(Admitted));
 }
 

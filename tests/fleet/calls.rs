@@ -1,7 +1,7 @@
 //! How often a proxy calls Redis, and how long requests wait for that.
 
 use serde_json::{Value, json};
-use tidegate::host::Counter;
+use tidegate::host::Metric;
 use tidegate::policy::Policy;
 
 use crate::sim::Outcome::*;
@@ -34,7 +34,7 @@ fn max_calls_holds_whatever_the_number_of_workers() {
         sim.finish();
         let calls = busiest_second(&sim);
         assert!((max_calls * 9 / 10..=max_calls).contains(&calls), "{workers} workers: {calls}");
-        assert_eq!(sim.total(Counter::RedisCalls), sim.link.calls.len() as u64);
+        assert_eq!(sim.total(Metric::RedisCalls), sim.link.calls.len() as u64);
     }
 }
 
@@ -83,8 +83,8 @@ fn busy_clients_are_decided_in_the_proxy_whether_admitted_or_rejected() {
         sim.finish();
         let waited = sim.exchanges.iter().filter(|it| it.wait() > 0).count() as u64;
         assert!(waited < 90, "a limit of {limit}: {waited} waited");
-        assert_eq!(sim.total(Counter::RedisWaits), waited);
-        assert_eq!(sim.total(Counter::RedisLocalDecisions), 4_500 - waited);
+        assert_eq!(sim.total(Metric::RedisWaits), waited);
+        assert_eq!(sim.total(Metric::RedisLocalDecisions), 4_500 - waited);
     }
 }
 
@@ -97,7 +97,7 @@ fn a_flushed_script_cache_is_refilled_without_a_request_noticing() {
     }
     sim.finish();
     assert_eq!([sim.count(Admitted), sim.stored_count()], [500, 500]);
-    assert_eq!(sim.total(Counter::RedisErrors), 0);
+    assert_eq!(sim.total(Metric::RedisErrors), 0);
 }
 
 /// Prints a table with `cargo test --test fleet load_on_redis -- --nocapture`. `MAX_CALLS`, `RATE`

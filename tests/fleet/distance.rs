@@ -1,7 +1,7 @@
 //! A healthy Redis that is far away, at default settings.
 
 use serde_json::{Value, json};
-use tidegate::host::Counter;
+use tidegate::host::Metric;
 
 use crate::sim::Outcome::*;
 use crate::sim::{LONGEST_WAIT, MS, SECOND, Sim, from, logs, policy};
@@ -22,7 +22,7 @@ fn limits_are_exact_up_to_35_milliseconds_away() {
             sim.finish();
             let case = format!("{round_trip} ms, {workers} workers");
             assert_eq!([sim.count(Admitted), sim.count(Limited)], [800, 1_200], "{case}");
-            assert_eq!(sim.total(Counter::RedisOverloaded), 0, "{case}");
+            assert_eq!(sim.total(Metric::RedisOverloaded), 0, "{case}");
         }
     }
 }
@@ -36,7 +36,7 @@ fn a_busy_proxy_stays_exact_when_redis_moves_away() {
         sim.pace(8_000, SECOND / 2, |sim, sent| sim.send(from(sent)));
     }
     sim.finish();
-    assert_eq!([sim.count(Admitted), sim.total(Counter::RedisOverloaded)], [8_000, 0]);
+    assert_eq!([sim.count(Admitted), sim.total(Metric::RedisOverloaded)], [8_000, 0]);
 }
 
 #[test]
@@ -68,7 +68,7 @@ fn the_timeout_that_the_log_asks_for_is_enough() {
     sim.run(2 * SECOND);
     sim.repeat(&from("a"), 1_000, 300 * MS);
     sim.finish();
-    assert_eq!([sim.count(Admitted), sim.total(Counter::RedisOverloaded)], [101, 1]);
+    assert_eq!([sim.count(Admitted), sim.total(Metric::RedisOverloaded)], [101, 1]);
 }
 
 #[test]
@@ -81,7 +81,7 @@ fn a_tenants_burst_of_different_users_is_exact() {
     sim.finish();
     // Up to 1% may be left in leases.
     assert!((594..=600).contains(&sim.count(Admitted)), "{}", sim.count(Admitted));
-    assert_eq!(sim.total(Counter::RedisOverloaded), 0);
+    assert_eq!(sim.total(Metric::RedisOverloaded), 0);
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! Floods from one client and from many: nobody else notices, and no limit gives way.
 
 use serde_json::{Value, json};
-use tidegate::host::Counter;
+use tidegate::host::Metric;
 
 use crate::sim::Outcome::{self, *};
 use crate::sim::{LONGEST_WAIT, MS, SECOND, START, Sim, from, policy};
@@ -55,7 +55,7 @@ fn a_flood_of_requests_that_all_differ_waits_behind_itself() {
     }
     sim.finish();
     assert_eq!([count_of(&sim, "flood", Admitted), sim.count(Admitted) as usize], [100, 200]);
-    assert_eq!(sim.total(Counter::RedisOverloaded), 0);
+    assert_eq!(sim.total(Metric::RedisOverloaded), 0);
     assert!(sim.longest_wait() <= LONGEST_WAIT);
 }
 
@@ -101,8 +101,8 @@ fn a_flood_of_new_keys_that_overloads_redis_frees_nobody_and_is_charged_afterwar
         sim.run(5 * SECOND);
         let [spent, steady] = ["spent", "steady"].map(|client| count_of(&sim, client, Admitted));
         assert_eq!([spent, steady], [20, 20]);
-        assert_eq!([sim.count(Unavailable), sim.total(Counter::RedisErrors)], [0, 0]);
-        assert!(sim.total(Counter::RedisOverloaded) > 5_000);
+        assert_eq!([sim.count(Unavailable), sim.total(Metric::RedisErrors)], [0, 0]);
+        assert!(sim.total(Metric::RedisOverloaded) > 5_000);
         assert!(sim.longest_wait() <= LONGEST_WAIT, "{} µs", sim.longest_wait());
         assert_eq!(sim.stored_count(), sim.count(Admitted), "each is charged once");
         assert!(most_queued < 1 << 20 && sim.proxies[0].queued_bytes() == 0, "{most_queued}");
@@ -116,8 +116,8 @@ fn under_reject_a_flood_gets_503_and_redis_still_answers_as_many_as_it_can() {
         sim.link.time_per_counter = 200;
         sim.pace(12_000, 2_400 * MS, |sim, sent| sim.send(from(sent)));
         sim.run(2 * SECOND);
-        assert_eq!(sim.total(Counter::RedisErrors), 0);
-        assert_eq!(sim.total(Counter::RedisOverloaded), sim.count(Unavailable));
+        assert_eq!(sim.total(Metric::RedisErrors), 0);
+        assert_eq!(sim.total(Metric::RedisOverloaded), sim.count(Unavailable));
         assert!(sim.with(Unavailable).all(|it| it.retry_after == Some(1)));
         assert_eq!(sim.stored_count(), sim.count(Admitted), "a 503 uses up nothing");
 

@@ -1,7 +1,7 @@
 //! Requests that the gate holds back, with Redis and without, and the bounds on them.
 
 use serde_json::{Value, json};
-use tidegate::host::RuleCounter;
+use tidegate::host::RuleMetric;
 
 use crate::sim::Outcome::*;
 use crate::sim::{MS, SECOND, Sim, from, policy};
@@ -59,7 +59,7 @@ fn a_worker_holds_ten_thousand_in_all() {
     assert_eq!([sim.count(Undecided), sim.count(Limited)], [10_000, 50]);
     assert!(sim.with(Limited).all(|it| it.retry_after == Some(1)));
     sim.finish();
-    assert_eq!(sim.proxies[0].rule_counter(0, RuleCounter::Delayed), 10_000);
+    assert_eq!(sim.proxies[0].rule_counter(0, RuleMetric::Delayed), 10_000);
     assert!(sim.longest_wait() <= SECOND + 10 * MS);
     assert_eq!(sim.ask(0, from(0)).remaining, Some(499));
 }

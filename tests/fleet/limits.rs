@@ -1,8 +1,8 @@
 //! How much a fleet admits: never too much, and seldom too little.
 
+use crate::sim::Millis;
 use serde_json::{Value, json};
-use tidegate::host::Counter;
-use tidegate::time::Millis;
+use tidegate::host::Metric;
 
 use crate::sim::Outcome::*;
 use crate::sim::{LONGEST_WAIT, MS, SECOND, Sim, from, policy};
@@ -139,7 +139,7 @@ fn the_limit_holds_through_kills_losses_and_stepping_clocks() {
         sim.finish();
         limit.assert_held(&sim, 0);
         assert!(sim.count(Admitted) > 400 && sim.count(Limited) > 0, "{limit:?}");
-        assert!(sim.total(Counter::RedisErrors) > 0, "{limit:?}: no call was lost");
+        assert!(sim.total(Metric::RedisErrors) > 0, "{limit:?}: no call was lost");
         assert!(algorithm == "leaky_bucket" || sim.longest_wait() <= LONGEST_WAIT, "{limit:?}");
     }
 }

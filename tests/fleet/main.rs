@@ -1,4 +1,4 @@
-//! Fleet mode on virtual time: simulated proxies run the real gate, and call the real script in a
+//! Fleet mode on virtual time: simulated proxies run the real engine, and call the real script in a
 //! real Redis over a link that delays and loses. Every run follows from its seed.
 
 #![cfg(not(target_family = "wasm"))]

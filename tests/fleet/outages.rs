@@ -1,7 +1,7 @@
 //! When Redis, the link or a worker fails, and when a policy is replaced at the worst moment.
 
 use serde_json::{Value, json};
-use tidegate::host::Counter;
+use tidegate::host::Metric;
 
 use crate::sim::Outcome::*;
 use crate::sim::{LONGEST_WAIT, MS, SECOND, Sim, from, logs, policy};
@@ -166,7 +166,7 @@ fn a_policy_push_in_mid_call_lets_nobody_past_the_limit() {
     sim.finish();
     let admitted: Vec<_> = sim.with(Admitted).map(|it| &it.request.client).collect();
     assert!(admitted.len() > 150 && admitted.windows(2).all(|pair| pair[0] != pair[1]));
-    assert_eq!(sim.total(Counter::RedisErrors), 0);
+    assert_eq!(sim.total(Metric::RedisErrors), 0);
     assert!(sim.longest_wait() <= LONGEST_WAIT);
 }
 
@@ -200,7 +200,7 @@ fn the_other_workers_go_on_when_one_dies_in_mid_call() {
     sim.kill_worker(0);
     sim.repeat(&from("b"), 100, 2 * SECOND);
     sim.finish();
-    assert_eq!([sim.count(Admitted), sim.total(Counter::RedisErrors)], [1, 0]);
+    assert_eq!([sim.count(Admitted), sim.total(Metric::RedisErrors)], [1, 0]);
     assert!(sim.longest_wait() <= LONGEST_WAIT);
     assert_eq!(sim.exchanges.last().unwrap().outcome, Limited);
 }
@@ -209,11 +209,11 @@ fn the_other_workers_go_on_when_one_dies_in_mid_call() {
 fn garble(reply: &mut Vec<u8>, rng: &mut fastrand::Rng) {
     const EXTREMES: [u64; 8] =
         [0, 1, 3, 1 << 32, (1 << 42) - 2, (1 << 42) - 1, 4_000_000_000_000_001, u64::MAX];
-    let Ok(parsed) = tidegate::fleet::resp::parse(reply, false) else { return };
+    let Ok(parsed) = tidegate::fleet::batching::resp::parse(reply, false) else { return };
     let mut perhaps =
         |number| if rng.u8(..6) == 0 { rng.choice(EXTREMES).unwrap() } else { number };
     let mut out =
-        format!("*{}\r\n:{}\r\n", parsed.answers.len() + 1, perhaps(parsed.now)).into_bytes();
+        format!("*{}\r\n:{}\r\n", parsed.answers.len() + 1, perhaps(parsed.now.0.0)).into_bytes();
     for mut answer in parsed.answers {
         let (length, mut packed) = (rmp::decode::read_array_len(&mut answer).unwrap(), Vec::new());
         rmp::encode::write_array_len(&mut packed, length).unwrap();
@@ -221,7 +221,7 @@ fn garble(reply: &mut Vec<u8>, rng: &mut fastrand::Rng) {
             let number = rmp::decode::read_int(&mut answer).unwrap();
             rmp::encode::write_uint(&mut packed, perhaps(number)).unwrap();
         }
-        tidegate::fleet::resp::push_bulk(&mut out, &packed);
+        tidegate::fleet::batching::resp::push_bulk(&mut out, &packed);
     }
     let place = rng.usize(..out.len());
     match rng.u8(..100) {

@@ -2,9 +2,10 @@
 
 use serde_json::{Value, json};
 use tidegate::algorithm::MAX_AMOUNT;
-use tidegate::time::{DAY, Millis};
 
-use crate::sim::{Exchange, MS, Outcome, Request, START, Sim, first_seed, from, policy};
+use crate::sim::{Exchange, MS, Millis, Outcome, Request, START, Sim, first_seed, from, policy};
+
+const DAY: Millis = tidegate::time::DAY.0;
 
 /// Sends each request at its time after the start, to a proxy without Redis and to a fleet of one.
 fn run_both(rules: &Value, requests: &[(Millis, Request)]) -> [Vec<Exchange>; 2] {

@@ -1,7 +1,7 @@
 //! Several rules at once: all or nothing across scopes, and what one proxy sees of another's work.
 
 use serde_json::{Value, json};
-use tidegate::host::RuleCounter;
+use tidegate::host::RuleMetric;
 
 use crate::sim::Outcome::*;
 use crate::sim::{MS, SECOND, Sim, from, policy};
@@ -100,7 +100,7 @@ fn a_shadow_rule_counts_across_the_fleet_and_makes_nobody_wait() {
     sim.run(SECOND);
     let count =
         |counter| sim.proxies.iter().map(|proxy| proxy.rule_counter(0, counter)).sum::<u64>();
-    assert_eq!([count(RuleCounter::Allowed), count(RuleCounter::WouldReject)], [60, 20]);
+    assert_eq!([count(RuleMetric::Allowed), count(RuleMetric::WouldReject)], [60, 20]);
     assert_eq!([sim.count(Admitted), sim.longest_wait()], [80, 0]);
 }
 

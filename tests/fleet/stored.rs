@@ -1,7 +1,7 @@
 //! What the script leaves in Redis: its format, and when it expires.
 
+use crate::sim::Millis;
 use serde_json::{Value, json};
-use tidegate::time::Millis;
 
 use crate::sim::Outcome::*;
 use crate::sim::{MS, Request, SECOND, START, Sim, StoredKey, from, policy};

@@ -33,7 +33,7 @@ fn only_one_worker_makes_the_first_write_of_a_page() {
         let proxy = Proxy::new(&json!({"rules": [by_user(json!({"limit": 1, "window": "1m"}))]}));
         let mut first = proxy.worker();
         first.send("/?user=settles-the-seed", 1);
-        first.report_size();
+        drop(first);
         assert_eq!(total(proxy.race(3, Always, |_, worker| worker.send("/?user=ann", 1))), 1);
     });
 }
@@ -117,7 +117,7 @@ fn slots_are_never_oversold_and_all_come_back() {
                 let decision = worker.decide("/?user=ann");
                 if is_admitted(&decision) {
                     assert!(in_flight.fetch_add(1, Relaxed) < 2);
-                    worker.report_size();
+                    shuttle::thread::yield_now();
                     in_flight.fetch_sub(1, Relaxed);
                 }
                 worker.respond(decision, 200);

@@ -27,7 +27,7 @@ fn filled(policy: &Value, clients: u64) -> Proxy {
     let proxy = Proxy::new(policy);
     let mut worker = proxy.worker();
     (0..clients).for_each(|user| assert_eq!(worker.send(&target(user), 1), 1));
-    worker.report_size();
+    drop(worker);
     proxy
 }
 
@@ -81,7 +81,7 @@ fn workers_that_make_room_together_spare_the_used_up() {
     let mut proxy = filled(&policy("1MiB"), used_up);
     let mut worker = proxy.worker();
     (used_up..CLIENTS).for_each(|user| _ = worker.send(&format!("/slight?user={user}"), 1));
-    worker.report_size();
+    drop(worker);
     proxy.policy = policy("64KiB").to_string();
 
     explore(12, move || {

@@ -1,20 +1,24 @@
 //! Workers, and running several of them against each other.
 
-use std::rc::Rc;
 use std::sync::Arc;
 
 use serde_json::Value;
 use shuttle::scheduler::{PctScheduler, RandomScheduler};
 use shuttle::{Config, FailurePersistence, Runner};
-use tidegate::limiter::{Decision, Limiter, Standing};
-use tidegate::policy::{Plan, Policy};
+use tidegate::digest::Digest;
+use tidegate::engine::RequestId;
+use tidegate::host::Metric;
+use tidegate::limiter::Transaction;
+use tidegate::offline::OfflineWorker;
+use tidegate::policy::Policy;
 use tidegate::request::MemoryRequest;
-use tidegate::time::Millis;
+use tidegate::store::{Owners, Table};
+use tidegate::time::Timestamp;
 
 use crate::host::{Host, Switching};
 
 /// The start of a UTC day.
-pub const START: Millis = 1_735_689_600_000;
+pub const START: u64 = 1_735_689_600_000;
 
 /// Checks this many schedules of each kind: uniformly random ones, and ones with a few long stalls.
 pub fn explore(schedules: usize, check: impl Fn() + Send + Sync + 'static) {
@@ -32,7 +36,7 @@ pub fn explore(schedules: usize, check: impl Fn() + Send + Sync + 'static) {
 pub struct Proxy {
     pub host: Host,
     pub policy: String,
-    pub now: Millis,
+    pub now: u64,
 }
 
 impl Proxy {
@@ -45,14 +49,19 @@ impl Proxy {
     }
 
     fn numbered_worker(&self, number: u64) -> Worker {
-        let policy = Rc::new(Policy::from_json(self.policy.as_bytes(), None).unwrap());
-        let random = [number, !number].map(|seed| fastrand::Rng::with_seed(seed).u64(..));
-        Worker { limiter: Limiter::new(policy, self.host.clone(), random), now: self.now }
+        let policy = Arc::new(Policy::from_json(self.policy.as_bytes(), None).unwrap());
+        let random = [number, !number, number].map(|seed| fastrand::Rng::with_seed(seed).u64(..));
+        Worker { worker: OfflineWorker::new(policy, self.host.clone(), random), now: self.now }
     }
 
     /// A worker for before or after a race.
     pub fn worker(&self) -> Worker {
         self.numbered_worker(1_000)
+    }
+
+    fn recorded_size(&self) -> u64 {
+        let name = Digest::of(b"default");
+        Table::new(self.host.clone(), name, Owners::default(), 0, [0; 2]).report_size()
     }
 
     /// Runs `work` on each of several new workers at once, and returns what each got. The size
@@ -68,40 +77,43 @@ impl Proxy {
                 let (mut proxy, work) = (self.clone(), work.clone());
                 proxy.host.switching = switching.clone();
                 shuttle::thread::spawn(move || {
-                    let mut worker = proxy.numbered_worker(number);
-                    let result = work(number, &mut worker);
-                    worker.report_size();
-                    result
+                    // A worker reports its growth when it is dropped.
+                    work(number, &mut proxy.numbered_worker(number))
                 })
             })
             .collect();
         let results = threads.into_iter().map(|thread| thread.join().unwrap()).collect();
-        assert_eq!(self.worker().report_size(), self.host.page_bytes(), "the size record");
+        assert_eq!(self.recorded_size(), self.host.page_bytes(), "the size record");
         results
     }
 }
 
 pub struct Worker {
-    limiter: Limiter<Host>,
-    pub now: Millis,
+    worker: OfflineWorker<Host>,
+    pub now: u64,
+}
+
+/// A request that has been decided and has not ended.
+pub struct Decision {
+    id: RequestId,
+    pub enforced: Transaction,
 }
 
 pub fn is_admitted(decision: &Decision) -> bool {
-    decision.enforced.standing == Standing::Admitted
+    decision.enforced.is_allowed()
 }
 
 impl Worker {
     /// `target` is a path and a query, from which the tests' policies take their keys.
     pub fn decide(&mut self, target: &str) -> Decision {
-        let (mut plan, mut decision) = (Plan::default(), Decision::default());
-        self.limiter.policy.plan(&MemoryRequest::new("GET", "shop.example", target), &mut plan);
-        self.limiter.decide(&plan, self.now.into(), &mut decision);
-        decision
+        let request = MemoryRequest::new("GET", "shop.example", target);
+        let id = self.worker.request(&request, Timestamp(self.now)).expect("a rule applies");
+        Decision { id, enforced: self.worker.engine.decision(id).enforced.clone() }
     }
 
-    pub fn respond(&mut self, mut decision: Decision, status: u16) {
-        self.limiter.settle(&mut decision.enforced, &Some(status), self.now.into());
-        self.limiter.finish(&mut decision.enforced, self.now.into());
+    pub fn respond(&mut self, decision: Decision, status: u16) {
+        self.worker.respond(decision.id, &Some(status), Timestamp(self.now));
+        self.worker.end(decision.id, Timestamp(self.now));
     }
 
     /// Counts the admitted among `times` requests, none of which ends.
@@ -111,11 +123,7 @@ impl Worker {
 
     /// Returns how many live entries this worker has evicted.
     pub fn tick(&mut self) -> u64 {
-        self.limiter.tick(self.now.into());
-        self.limiter.table.take_events().evicted
-    }
-
-    pub fn report_size(&mut self) -> u64 {
-        self.limiter.table.report_size()
+        self.worker.tick(Timestamp(self.now));
+        self.worker.take_count(Metric::Evicted)
     }
 }

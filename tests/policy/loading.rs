@@ -108,7 +108,10 @@ fn windows_have_many_spellings() {
         ("day", 86_400_000),
     ] {
         let policy = one_rule(json!({"limits": {"limit": 1, "window": text}}));
-        assert_eq!(plan(&policy, &get("/")).charges[0].limits[0].window(), Window::Span(span));
+        assert_eq!(
+            plan(&policy, &get("/")).charges[0].limits[0].window(),
+            Window::Span(tidegate::time::Millis(span))
+        );
     }
 }
 

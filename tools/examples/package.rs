@@ -60,7 +60,7 @@ fn archive(release: &str, module: &[u8], tool: &Path) -> Result<Vec<u8>> {
         ("tidegate.wasm".into(), module.to_vec()),
         ("policy.schema.json".into(), schema.stdout),
     ]);
-    for name in ["README.md", "CHANGELOG.md", "LICENSE", "docs", "envoy"] {
+    for name in ["README.md", "CHANGELOG.md", "CONTRIBUTING.md", "LICENSE", "docs", "envoy"] {
         add_from_checkout(&mut files, name)?;
     }
     add_checksums(&mut files);

@@ -79,9 +79,9 @@ impl Sample {
         let is_counted = !rule.shadow && rule.count.is_none() && plan.bad_requests.is_empty();
         let charge = plan.charges.iter().find(|charge| is_counted && charge.rule == index)?;
         let can_be_outrun = |limit: &&Limit| {
-            let per_second = limit.limit / charge.cost.max(1) * 1000 / limit.span();
+            let per_second = limit.limit / charge.cost.max(1) * 1000 / limit.span().0;
             limit.algorithm() != Algorithm::Concurrency
-                && limit.max_delay == 0
+                && limit.max_delay.0 == 0
                 && per_second <= MAX_RATE_PER_SECOND
         };
         let room = charge.limits.iter().filter(can_be_outrun).map(Limit::capacity).min()?;

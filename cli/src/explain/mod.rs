@@ -8,7 +8,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use tidegate::policy::inspect::{Outcome, Trace, describe_limit};
-use tidegate::policy::{BadRequestCause, Charge, MAX_COUNTERS, MAX_KEY_VALUES, Plan};
+use tidegate::policy::{BadRequestCause, MAX_COUNTERS, MAX_KEY_VALUES, Plan, RuleCharge};
 
 use crate::policy_file;
 use crate::terminal::Text;
@@ -117,7 +117,7 @@ fn describe(outcome: &Outcome) -> Vec<String> {
     }]
 }
 
-fn terms(charge: &Charge, is_fleet: bool) -> Vec<String> {
+fn terms(charge: &RuleCharge, is_fleet: bool) -> Vec<String> {
     let scope = if is_fleet { ", across the fleet" } else { "" };
     let mut lines: Vec<_> =
         charge.limits.iter().map(|it| format!("  limit  {}{scope}", describe_limit(it))).collect();

@@ -9,7 +9,8 @@ use indicatif::ProgressBar;
 use rustc_hash::FxHashMap;
 use tidegate::algorithm::Limit;
 use tidegate::digest::Digest;
-use tidegate::policy::Charge;
+use tidegate::policy::RuleCharge;
+use tidegate::time::{Millis, Timestamp};
 
 use super::codec::{Decoder, put_number, put_word};
 use super::least::{Trial, Use};
@@ -57,16 +58,22 @@ impl Ledger {
         Self { charges: Sorter::new(), count: 0, lists: LimitLists::default(), record: Vec::new() }
     }
 
-    pub fn add(&mut self, charge: &Charge, usage: Use, rejected: bool, at: Location) -> Result<()> {
+    pub fn add(
+        &mut self,
+        charge: &RuleCharge,
+        usage: Use,
+        rejected: bool,
+        at: Location,
+    ) -> Result<()> {
         let record = &mut self.record;
         record.clear();
         put_word(record, charge.client.high);
         put_word(record, at.0 << 1 | u64::from(rejected));
         put_number(record, self.lists.number(charge) as u64);
-        put_word(record, usage.time);
+        put_word(record, usage.time.0);
         put_number(record, usage.cost);
         put_number(record, usage.settled_cost);
-        put_number(record, usage.duration);
+        put_number(record, usage.duration.0);
         self.count += 1;
         self.charges.push(charge.client.low, record)
     }
@@ -190,7 +197,7 @@ fn uses(history: &[u8]) -> impl Iterator<Item = (usize, Use)> + Clone {
         (!rest.0.is_empty()).then(|| {
             let (list, time) = (rest.number() as usize, rest.word());
             let (cost, settled_cost, duration) = (rest.number(), rest.number(), rest.number());
-            (list, Use { time, cost, settled_cost, duration })
+            (list, Use { time: Timestamp(time), cost, settled_cost, duration: Millis(duration) })
         })
     })
 }

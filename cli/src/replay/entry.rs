@@ -176,7 +176,9 @@ impl EntryWriter {
     pub fn finish(&self, place: Place, record: &mut Vec<u8>) {
         record.clear();
         let file = (place.file as u64) << 1 | u64::from(self.direction == Direction::Outbound);
-        for number in [file, place.line, self.status.unwrap_or(0), self.duration.unwrap_or(0)] {
+        for number in
+            [file, place.line, self.status.unwrap_or(0), self.duration.unwrap_or_default().0]
+        {
             put_number(record, number);
         }
         record.extend_from_slice(&self.encoded);
@@ -204,7 +206,7 @@ impl<'a> Entry<'a> {
             place,
             is_outbound: file & 1 == 1,
             status,
-            duration: encoded.number().min(DAY),
+            duration: Millis(encoded.number()).min(DAY),
             encoded,
             fields,
         }

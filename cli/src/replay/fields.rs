@@ -1,6 +1,7 @@
 //! The parts of a logged request that the policy reads. Nothing else of a line is kept.
 
-use tidegate::policy::{PREFLIGHT_HEADERS, Policy, SourceKind};
+use tidegate::policy::{Policy, SourceKind};
+use tidegate::request::preflight::PREFLIGHT_HEADERS;
 use tidegate::request::property::{ROUTE_NAME, SOURCE_ADDRESS};
 
 /// An index into [`Fields`].

@@ -6,11 +6,12 @@ use tidegate::policy::{Plan, Policy};
 
 use super::clients::{Clients, Hit};
 use super::entry::Entry;
+use super::format::timestamp;
 use super::gaps;
 use super::phrases::{count, counted, instant};
 use super::proxy::MAX_IN_FLIGHT;
 use super::report::{Client, Report, RuleReport, Skipped};
-use super::simulation::Outcome;
+use super::simulation::Summary;
 use super::traffic::Traffic;
 
 const MAX_KEY_CHARACTERS: usize = 200;
@@ -49,23 +50,23 @@ pub fn report(
     policy: &Policy,
     files: Vec<String>,
     traffic: &Traffic,
-    mut outcome: Outcome,
+    mut summary: Summary,
 ) -> Report {
-    for (index, rule) in outcome.rules.iter_mut().enumerate() {
+    for (index, rule) in summary.rules.iter_mut().enumerate() {
         rule.warnings = gaps::of_rule(policy, index, rule.has_slots, traffic);
     }
     let mut warnings = gaps::of_policy(policy, traffic);
-    if outcome.evicted > 0 {
+    if summary.evicted > 0 {
         warnings.push(format!(
             "max_memory ran out, so {} dropped, as in a proxy; some clients started afresh",
-            counted(outcome.evicted, "live counter"),
+            counted(summary.evicted, "live counter"),
         ));
     }
-    if outcome.ended_early > 0 {
+    if summary.ended_early > 0 {
         warnings.push(format!(
             "more than {} requests were in flight at once, so {} ended early",
             count(MAX_IN_FLIGHT as u64),
-            count(outcome.ended_early),
+            count(summary.ended_early),
         ));
     }
     let totals = &traffic.totals;
@@ -79,14 +80,14 @@ pub fn report(
         policy: policy.name.clone(),
         skipped: skipped.collect(),
         files,
-        from: instant(totals.earliest / 1_000).to_string(),
-        to: instant(totals.latest / 1_000).to_string(),
+        from: instant(timestamp(totals.earliest)).to_string(),
+        to: instant(timestamp(totals.latest)).to_string(),
         requests: totals.requests,
-        rejected: outcome.rejected,
-        would_reject: outcome.would_reject,
+        rejected: summary.rejected,
+        would_reject: summary.would_reject,
         out_of_order: totals.out_of_order,
         warnings,
-        rules: outcome.rules,
-        timeline: outcome.timeline,
+        rules: summary.rules,
+        timeline: summary.timeline,
     }
 }

@@ -1,6 +1,7 @@
 //! Warnings for what a policy reads and the logs do not have.
 
-use tidegate::policy::{OnMissingKey, Policy, REQUEST_METHOD, Source, SourceKind};
+use tidegate::policy::{OnMissingKey, Policy, Source, SourceKind};
+use tidegate::request::preflight::REQUEST_METHOD;
 
 use super::fields::{Field, Side, origin};
 use super::phrases::count;

@@ -3,14 +3,14 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use tidegate::algorithm::{Algorithm, Limit, MAX_AMOUNT, Mark, Meter, Stored};
+use tidegate::algorithm::{Algorithm, Holder, Limit, MAX_AMOUNT, Meter, RefundToken, Stored};
 use tidegate::digest::Digest;
-use tidegate::time::Millis;
+use tidegate::time::{Millis, Timestamp};
 
 /// One request's use of a counter.
 #[derive(Clone, Copy)]
 pub struct Use {
-    pub time: Millis,
+    pub time: Timestamp,
     pub cost: u64,
     /// What stays counted once the response has come.
     pub settled_cost: u64,
@@ -21,7 +21,7 @@ pub struct Use {
 #[derive(Default)]
 pub struct Trial {
     client: Digest,
-    expires: Option<Millis>,
+    expires: Option<Timestamp>,
     state: Vec<u8>,
     next_state: Vec<u8>,
     endings: BinaryHeap<Reverse<Ending>>,
@@ -29,10 +29,10 @@ pub struct Trial {
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Ending {
-    time: Millis,
+    time: Timestamp,
     taken: u64,
     kept: u64,
-    mark: Mark,
+    token: RefundToken,
 }
 
 impl Trial {
@@ -72,29 +72,34 @@ impl Trial {
         let mut peak = 1;
         for Use { time, cost, settled_cost, duration } in uses {
             while self.endings.peek().is_some_and(|ending| ending.0.time <= time)
-                && let Some(Reverse(Ending { time, taken, kept, mark })) = self.endings.pop()
+                && let Some(Reverse(Ending { time, taken, kept, token })) = self.endings.pop()
             {
                 self.update(limit, time, |meter| match kept.checked_sub(taken) {
-                    Some(more) => _ = meter.add(more, mark),
-                    None => meter.give_back(taken - kept, mark),
+                    Some(more) => _ = meter.add(more, token.holder()),
+                    None => meter.refund(taken - kept, token),
                 });
             }
             let (taken, kept) = (limit.amount(cost), if is_slot { 0 } else { settled_cost });
-            let mark = self.update(limit, time, |meter| {
+            let token = self.update(limit, time, |meter| {
                 peak = peak.max(meter.used() + taken);
-                (!meter.verdict(taken).rejects()).then(|| meter.add(taken, 0))
+                (!meter.verdict(taken).rejects()).then(|| meter.add(taken, Holder::default()))
             })?;
             if kept != taken {
-                self.endings.push(Reverse(Ending { time: time + duration, taken, kept, mark }));
+                self.endings.push(Reverse(Ending { time: time + duration, taken, kept, token }));
             }
         }
         Some(peak)
     }
 
     #[inline]
-    fn update<T>(&mut self, limit: &Limit, time: Millis, act: impl FnOnce(&mut Meter) -> T) -> T {
-        // Slots lapse unless they are renewed. On a clock that stands still they need not be.
-        let now = if limit.algorithm() == Algorithm::Concurrency { 0 } else { time };
+    fn update<T>(
+        &mut self,
+        limit: &Limit,
+        time: Timestamp,
+        act: impl FnOnce(&mut Meter) -> T,
+    ) -> T {
+        // Slots expire unless they are renewed. On a clock that stands still they need not be.
+        let now = if limit.algorithm() == Algorithm::Concurrency { Timestamp::EPOCH } else { time };
         let stored = self.expires.map(|expires| Stored { expires, state: &self.state });
         let mut meter = Meter::load(limit, stored, self.client, now);
         let result = act(&mut meter);

@@ -1,13 +1,14 @@
 //! The limits that clients were held to, and how large each client needed them to be.
 
 use std::collections::BTreeMap;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use tidegate::algorithm::{Algorithm, Limit, Window};
-use tidegate::policy::Charge;
+use tidegate::policy::RuleCharge;
 use tidegate::policy::inspect::describe_limit;
+use tidegate::time::Millis;
 
 use super::report::LimitReport;
 
@@ -17,16 +18,16 @@ pub struct LimitLists {
     pub lists: Vec<LimitList>,
     numbers: FxHashMap<(usize, SmallVec<Identity, 4>), usize>,
     /// The list that each rule applied last, which is nearly always the next one too.
-    latest: Vec<Option<(Rc<[Limit]>, usize)>>,
+    latest: Vec<Option<(Arc<[Limit]>, usize)>>,
 }
 
 pub struct LimitList {
     pub rule: usize,
-    pub limits: Rc<[Limit]>,
+    pub limits: Arc<[Limit]>,
 }
 
 /// Equal for equal limits.
-pub type Identity = (u64, u64, Option<u64>, u64);
+pub type Identity = (u64, u64, Option<u64>, Millis);
 
 pub fn identity(limit: &Limit) -> Identity {
     (limit.counter_id(), limit.limit, limit.burst, limit.max_delay)
@@ -34,10 +35,10 @@ pub fn identity(limit: &Limit) -> Identity {
 
 impl LimitLists {
     #[inline]
-    pub fn number(&mut self, charge: &Charge) -> usize {
-        let Charge { rule, limits, .. } = charge;
+    pub fn number(&mut self, charge: &RuleCharge) -> usize {
+        let RuleCharge { rule, limits, .. } = charge;
         if let Some(Some((latest, number))) = self.latest.get(*rule)
-            && Rc::ptr_eq(latest, limits)
+            && Arc::ptr_eq(latest, limits)
         {
             return *number;
         }

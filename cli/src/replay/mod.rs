@@ -29,7 +29,7 @@ use std::fs;
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use indicatif::ProgressDrawTarget;
@@ -65,7 +65,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     check_paths(&args)?;
-    let policy = Rc::new(policy_file::load(&args.policy)?.policy);
+    let policy = Arc::new(policy_file::load(&args.policy)?.policy);
     let files: Vec<_> = args.logs.iter().map(|path| traffic::name_of(path)).collect();
     let mut out = BufWriter::with_capacity(64 << 10, io::stdout().lock());
 
@@ -76,25 +76,30 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let mut traffic = traffic::read(&args.logs, Fields::read_by(&policy), &progress)?;
     let ledger = (!args.decisions || args.html.is_some()).then(Ledger::new);
     let mut json = Vec::new();
-    let mut outcome =
-        simulation::run(&policy, &mut traffic, ledger, &progress, |place, decision| {
-            if args.decisions {
-                json.clear();
-                serde_json::to_writer(
-                    &mut json,
-                    &DecisionLine::new(&policy, &files, place, decision),
-                )?;
-                terminal::write_json(&mut out, &json)?;
-            }
-            Ok(())
-        })?;
-    if let Some(ledger) = outcome.ledger.take() {
+    let mut summary = simulation::run(&policy, &mut traffic, ledger, &progress, |entry, proxy| {
+        if args.decisions {
+            json.clear();
+            serde_json::to_writer(
+                &mut json,
+                &DecisionLine::new(
+                    &policy,
+                    &files,
+                    entry.place,
+                    &proxy.as_reported(entry),
+                    &proxy.decision().shadows,
+                ),
+            )?;
+            terminal::write_json(&mut out, &json)?;
+        }
+        Ok(())
+    })?;
+    if let Some(ledger) = summary.ledger.take() {
         let clients = ledger.by_rule(policy.rules.len(), args.top.into(), &progress)?;
-        findings::add_clients(&mut outcome.rules, clients, &policy, &mut traffic)?;
+        findings::add_clients(&mut summary.rules, clients, &policy, &mut traffic)?;
     }
     progress.finish_and_clear();
 
-    let report = findings::report(&policy, files, &traffic, outcome);
+    let report = findings::report(&policy, files, &traffic, summary);
     if let Some(path) = &args.html {
         write_page(path, &report).with_context(|| format!("cannot write {}", path.display()))?;
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use indicatif::HumanCount;
 use jiff::Timestamp;
-use tidegate::time::Millis;
+use tidegate::time::{self, DAY, Millis};
 
 use super::report::{Report, RuleReport, Skipped};
 
@@ -33,15 +33,15 @@ pub fn share(part: u64, whole: u64) -> String {
 
 pub fn span(span: Millis) -> String {
     match span {
-        _ if span > 0 && span.is_multiple_of(tidegate::time::DAY) => {
-            format!("{}d", span / tidegate::time::DAY)
+        _ if span > Millis::ZERO && span.0.is_multiple_of(DAY.0) => {
+            format!("{}d", span.0 / DAY.0)
         }
-        _ => humantime::format_duration(Duration::from_millis(span)).to_string(),
+        _ => humantime::format_duration(Duration::from_millis(span.0)).to_string(),
     }
 }
 
-pub fn instant(time: Millis) -> Timestamp {
-    Timestamp::from_millisecond(time as i64).unwrap_or(Timestamp::MAX)
+pub fn instant(time: time::Timestamp) -> Timestamp {
+    Timestamp::from_millisecond(time.0 as i64).unwrap_or(Timestamp::MAX)
 }
 
 pub fn rejected_label(rule: &RuleReport) -> &'static str {

@@ -1,122 +1,130 @@
-//! A proxy on the log's clock: the filter's limiter, and the requests that are in flight.
+//! A proxy on the log's clock: the filter's engine, and the requests that are in flight.
 
+use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
-use std::rc::Rc;
+use std::sync::Arc;
 
-use tidegate::limiter::{Decision, Limiter, Role, Standing};
+use slab::Slab;
+use tidegate::engine::RequestId;
+use tidegate::host::Metric;
+use tidegate::limiter::{Decision, Outcome, Transaction};
+use tidegate::offline::OfflineWorker;
 use tidegate::policy::{Plan, Policy};
 use tidegate::store::MemoryStore;
-use tidegate::time::{Millis, SECOND};
+use tidegate::time::{Millis, Timestamp};
 
 use super::entry::Entry;
 use super::fields::Fields;
 
 pub const MAX_IN_FLIGHT: usize = 100_000;
 
-/// Often enough to renew slots. The filter's tick is more frequent, but only frees memory sooner.
-const TICK: Millis = 5 * SECOND;
+/// Often enough to renew slots. The filter's housekeeping is more frequent, but that only frees
+/// memory sooner.
+const TICK: Millis = Millis(5_000);
 
 /// On a quiet log, housekeeping by the clock alone would take longer than the requests do.
 const REQUESTS_PER_IDLE_TICK: u64 = 1_024;
 
 pub struct Proxy<'a> {
-    /// Of the latest request.
-    pub plan: Plan,
-    pub decision: Decision,
     /// Requests that were ended before their time, because too many were in flight.
     pub ended_early: u64,
-    limiter: Limiter<MemoryStore>,
+    policy: Arc<Policy>,
+    worker: OfflineWorker<MemoryStore>,
+    /// `None` if no rule applies to the latest request.
+    latest: Option<RequestId>,
+    /// The decision for such a request.
+    unlimited: Decision,
     fields: &'a Fields,
-    last_tick: Millis,
+    last_tick: Timestamp,
     requests_since_tick: u64,
-    /// When each request in flight ends, and its place in `flights`.
-    endings: BinaryHeap<Reverse<(Millis, usize)>>,
-    flights: Vec<Flight>,
-    vacant: Vec<usize>,
-}
-
-#[derive(Default)]
-struct Flight {
-    decision: Decision,
-    record: Vec<u8>,
+    /// When each request in flight ends, and its key in `in_flight`.
+    endings: BinaryHeap<Reverse<(Timestamp, usize)>>,
+    /// Each request with its encoded log entry, which holds its response.
+    in_flight: Slab<(RequestId, Vec<u8>)>,
 }
 
 impl<'a> Proxy<'a> {
-    pub fn new(policy: Rc<Policy>, fields: &'a Fields) -> Self {
+    pub fn new(policy: Arc<Policy>, fields: &'a Fields) -> Self {
+        let mut unlimited = Decision::default();
+        unlimited.enforced.outcome = Outcome::Allowed;
         Self {
-            plan: Plan::default(),
-            decision: Decision::default(),
             ended_early: 0,
             // A fixed seed, so that the same log always gives the same report.
-            limiter: Limiter::new(policy, MemoryStore::default(), [1, 1]),
-            fields,
-            last_tick: 0,
+            worker: OfflineWorker::new(policy.clone(), MemoryStore::default(), [1; 3]),
+            latest: None,
+            last_tick: Timestamp::EPOCH,
             requests_since_tick: 0,
             endings: BinaryHeap::new(),
-            flights: Vec::new(),
-            vacant: Vec::new(),
+            in_flight: Slab::new(),
+            policy,
+            unlimited,
+            fields,
         }
     }
 
-    /// Fills in `plan` and `decision`. Follow it with [`Self::send_on`].
-    pub fn decide(&mut self, entry: &Entry, time: Millis) {
+    /// Decides a request, which becomes the latest. Follow it with [`Self::send_on`].
+    pub fn decide(&mut self, entry: &Entry, time: Timestamp) {
         self.advance_to(time);
-        self.limiter.policy.plan(entry, &mut self.plan);
-        self.limiter.decide(&self.plan, time.into(), &mut self.decision);
-        if self.time_in_flight(entry) == 0 {
-            settle(&mut self.limiter, &mut self.decision, entry, time);
-        } else if self.decision.enforced.awaits_response {
-            self.foresee_quotas(entry);
+        self.latest = self.worker.request(entry, time);
+        if let Some(id) = self.latest.filter(|_| self.time_in_flight(entry) == Millis::ZERO) {
+            self.worker.respond(id, entry, time);
         }
     }
 
-    /// A response's headers show what remains once it has been settled, which is yet to happen.
-    fn foresee_quotas(&mut self, entry: &Entry) {
-        let tab = &mut self.decision.enforced;
-        if tab.standing != Standing::Admitted {
-            return;
+    pub fn plan(&self) -> &Plan {
+        self.worker.engine.plan()
+    }
+
+    pub fn decision(&self) -> &Decision {
+        self.latest.map_or(&self.unlimited, |id| self.worker.engine.decision(id))
+    }
+
+    /// The latest request's enforced transaction, as its response's headers will show it. They show
+    /// what remains after the response has been settled, which may be yet to happen.
+    pub fn as_reported(&self, entry: &Entry) -> Cow<'_, Transaction> {
+        let mut transaction = Cow::Borrowed(&self.decision().enforced);
+        if transaction.is_allowed() && transaction.awaits_response {
+            for charge in
+                transaction.to_mut().charges.iter_mut().filter(|it| it.counter.is_rate_limit())
+            {
+                let settled = charge.settled_amount(&self.policy.rules[charge.counter.rule], entry);
+                let remaining = &mut charge.result.quota.remaining;
+                *remaining = (*remaining + charge.amount).saturating_sub(settled);
+            }
         }
-        for line in tab.lines.iter_mut().filter(|line| line.role == Role::Limit && !line.is_slot())
-        {
-            let settled = line.settled_amount(&self.limiter.policy.rules[line.rule], entry);
-            line.quota.remaining = (line.quota.remaining + line.amount).saturating_sub(settled);
-        }
+        transaction
     }
 
     /// Ends the latest request, or keeps it in flight for as long as the log says that it took.
-    pub fn send_on(&mut self, entry: &Entry, record: &[u8], time: Millis) {
-        if !self.decision.tabs_mut().any(|tab| tab.awaits_response || tab.holds_slots) {
-            return;
+    pub fn send_on(&mut self, entry: &Entry, record: &[u8], time: Timestamp) {
+        let Some(id) = self.latest else { return };
+        if !self.decision().transactions().any(Transaction::needs_finish) {
+            return self.worker.end(id, time);
         }
         let duration = self.time_in_flight(entry);
-        if duration == 0 {
-            return finish(&mut self.limiter, &mut self.decision, time);
+        if duration == Millis::ZERO {
+            return self.worker.end(id, time);
         }
         if self.endings.len() == MAX_IN_FLIGHT {
             self.ended_early += 1;
             self.end_next(time);
         }
-        let index = self.vacant.pop().unwrap_or_else(|| {
-            self.flights.push(Flight::default());
-            self.flights.len() - 1
-        });
-        let flight = &mut self.flights[index];
-        std::mem::swap(&mut flight.decision, &mut self.decision);
-        record.clone_into(&mut flight.record);
-        self.endings.push(Reverse((time + duration, index)));
+        let key = self.in_flight.insert((id, record.to_vec()));
+        self.endings.push(Reverse((time + duration, key)));
     }
 
     /// How many live counters were dropped to stay within `max_memory`.
     pub fn take_evicted(&mut self) -> u64 {
-        self.limiter.table.take_events().evicted
+        self.tick(self.last_tick);
+        self.worker.take_count(Metric::Evicted)
     }
 
     fn time_in_flight(&self, entry: &Entry) -> Millis {
-        entry.duration + self.decision.enforced.hold().map_or(0, |(hold, _)| hold)
+        entry.duration + self.decision().enforced.delay().map_or(Millis::ZERO, |(delay, _)| delay)
     }
 
-    fn advance_to(&mut self, time: Millis) {
+    fn advance_to(&mut self, time: Timestamp) {
         while let Some(&Reverse((end, _))) = self.endings.peek() {
             if self.last_tick + TICK <= end.min(time) {
                 self.tick(self.last_tick + TICK);
@@ -135,29 +143,15 @@ impl<'a> Proxy<'a> {
         }
     }
 
-    fn tick(&mut self, time: Millis) {
-        self.limiter.tick(time.into());
+    fn tick(&mut self, time: Timestamp) {
+        self.worker.tick(time);
         (self.last_tick, self.requests_since_tick) = (time, 0);
     }
 
-    fn end_next(&mut self, time: Millis) {
-        let Some(Reverse((_, index))) = self.endings.pop() else { return };
-        let Flight { decision, record } = &mut self.flights[index];
-        settle(&mut self.limiter, decision, &Entry::decode(record, self.fields), time);
-        finish(&mut self.limiter, decision, time);
-        self.vacant.push(index);
+    fn end_next(&mut self, time: Timestamp) {
+        let Some(Reverse((_, key))) = self.endings.pop() else { return };
+        let (id, record) = self.in_flight.remove(key);
+        self.worker.respond(id, &Entry::decode(&record, self.fields), time);
+        self.worker.end(id, time);
     }
-}
-
-fn settle(
-    limiter: &mut Limiter<MemoryStore>,
-    decision: &mut Decision,
-    entry: &Entry,
-    time: Millis,
-) {
-    decision.tabs_mut().for_each(|tab| limiter.settle(tab, entry, time.into()));
-}
-
-fn finish(limiter: &mut Limiter<MemoryStore>, decision: &mut Decision, time: Millis) {
-    decision.tabs_mut().for_each(|tab| limiter.finish(tab, time.into()));
 }

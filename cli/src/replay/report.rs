@@ -1,7 +1,7 @@
 //! What a replay found. `--json` prints this as it is, and the text and the page are made from it.
 
 use serde::Serialize;
-use tidegate::time::Millis;
+use tidegate::time::{DAY, Millis, SECOND, Timestamp};
 
 #[derive(Serialize)]
 pub struct Report {
@@ -82,7 +82,7 @@ pub struct LimitReport {
 /// Requests over time.
 #[derive(Clone, Default)]
 pub struct Timeline {
-    pub start: Millis,
+    pub start: Timestamp,
     pub step: Millis,
     pub bars: Vec<Bar>,
 }
@@ -93,26 +93,30 @@ pub struct Bar {
     pub rejected: u64,
 }
 
-/// The least round span, in milliseconds, that is at least `least` long.
+/// The least round span that is at least `least` long.
 pub fn round_span(least: Millis) -> Millis {
     const SECONDS: [u64; 17] =
         [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1_800, 3_600, 7_200, 10_800, 21_600, 43_200];
     let within_a_day =
-        SECONDS.into_iter().map(|seconds| seconds * 1_000).find(|&span| span >= least);
-    within_a_day.unwrap_or(least.next_multiple_of(tidegate::time::DAY))
+        SECONDS.into_iter().map(|seconds| SECOND * seconds).find(|&span| span >= least);
+    within_a_day.unwrap_or(Millis(least.0.next_multiple_of(DAY.0)))
 }
 
 impl Timeline {
     const MOST_BARS: u64 = 150;
 
-    pub fn covering(first: Millis, last: Millis) -> Self {
-        let step = round_span((last - first).div_ceil(Self::MOST_BARS));
-        let start = first - first % step;
-        Self { start, step, bars: vec![Bar::default(); ((last - start) / step + 1) as usize] }
+    pub fn covering(first: Timestamp, last: Timestamp) -> Self {
+        let step = round_span(Millis(last.since(first).0.div_ceil(Self::MOST_BARS)));
+        let start = first - first.phase(step);
+        Self {
+            start,
+            step,
+            bars: vec![Bar::default(); (last.since(start).0 / step.0 + 1) as usize],
+        }
     }
 
-    pub fn bar_at(&self, time: Millis) -> usize {
-        ((time - self.start) / self.step) as usize
+    pub fn bar_at(&self, time: Timestamp) -> usize {
+        (time.since(self.start).0 / self.step.0) as usize
     }
 
     pub fn count(&mut self, bar: usize, rejected: bool) {

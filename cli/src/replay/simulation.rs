@@ -1,15 +1,16 @@
 //! Runs the requests through the proxy in time order, and counts what happens to them.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use anyhow::Result;
 use indicatif::ProgressBar;
-use tidegate::limiter::{Decision, Role, Standing, Tab};
+use tidegate::limiter::{Outcome, Role, Transaction};
 use tidegate::policy::Policy;
-use tidegate::time::Millis;
+use tidegate::time::{Millis, Timestamp};
 
 use super::clients::Ledger;
-use super::entry::{Entry, Place};
+use super::entry::Entry;
+use super::format::timestamp;
 use super::least::Use;
 use super::progress::Counter;
 use super::proxy::Proxy;
@@ -17,7 +18,7 @@ use super::report::{RuleReport, Timeline};
 use super::sorter::Location;
 use super::traffic::Traffic;
 
-pub struct Outcome {
+pub struct Summary {
     pub rejected: u64,
     pub would_reject: u64,
     pub evicted: u64,
@@ -30,14 +31,14 @@ pub struct Outcome {
 }
 
 pub fn run(
-    policy: &Rc<Policy>,
+    policy: &Arc<Policy>,
     traffic: &mut Traffic,
     ledger: Option<Ledger>,
     progress: &ProgressBar,
-    mut on_decision: impl FnMut(Place, &Decision) -> Result<()>,
-) -> Result<Outcome> {
+    mut on_decision: impl FnMut(&Entry, &Proxy) -> Result<()>,
+) -> Result<Summary> {
     let Traffic { entries, fields, totals, is_sidecar, .. } = traffic;
-    let timeline = Timeline::covering(totals.earliest / 1_000, totals.latest / 1_000);
+    let timeline = Timeline::covering(timestamp(totals.earliest), timestamp(totals.latest));
     let rules = policy.rules.iter().map(|rule| RuleReport {
         name: rule.name.clone(),
         shadow: rule.shadow,
@@ -45,7 +46,7 @@ pub fn run(
         ..RuleReport::default()
     });
     let rules = rules.collect();
-    let mut outcome = Outcome {
+    let mut summary = Summary {
         rejected: 0,
         would_reject: 0,
         evicted: 0,
@@ -58,50 +59,53 @@ pub fn run(
     let mut proxy = Proxy::new(policy.clone(), fields);
     let mut counter = Counter::start(progress, "Replaying", totals.requests);
     entries.for_each(|micros, record, location| {
-        let (entry, time) = (Entry::decode(record, fields), micros / 1_000);
+        let (entry, time) = (Entry::decode(record, fields), timestamp(micros));
         if entry.is_outbound && is_sidecar[entry.place.file] {
             return Ok(());
         }
         counter.step();
         proxy.decide(&entry, time);
-        on_decision(entry.place, &proxy.decision)?;
-        outcome.count(&proxy, time);
-        outcome.enter_charges(policy, &proxy, &entry, time, location)?;
+        on_decision(&entry, &proxy)?;
+        summary.count(&proxy, time);
+        summary.enter_charges(policy, &proxy, &entry, time, location)?;
         proxy.send_on(&entry, record, time);
         Ok(())
     })?;
-    (outcome.evicted, outcome.ended_early) = (proxy.take_evicted(), proxy.ended_early);
-    Ok(outcome)
+    (summary.evicted, summary.ended_early) = (proxy.take_evicted(), proxy.ended_early);
+    Ok(summary)
 }
 
-fn tabs(decision: &Decision) -> impl Iterator<Item = &Tab> {
-    std::iter::once(&decision.enforced).chain(&decision.shadows)
-}
-
-impl Outcome {
-    fn count(&mut self, Proxy { plan, decision, .. }: &Proxy, time: Millis) {
+impl Summary {
+    fn count(&mut self, proxy: &Proxy, time: Timestamp) {
+        let (plan, decision) = (proxy.plan(), proxy.decision());
         let bar = self.timeline.bar_at(time);
-        let is_rejected = |tab: &Tab| tab.standing == Standing::Rejected;
+        let is_rejected = |transaction: &Transaction| transaction.outcome == Outcome::Rejected;
         let rejected = is_rejected(&decision.enforced);
         self.rejected += u64::from(rejected);
         self.would_reject += u64::from(!rejected && decision.shadows.iter().any(is_rejected));
         self.timeline.count(bar, rejected);
 
         let is_bad_request = |rule| plan.bad_requests.iter().any(|bad| bad.rule == rule);
-        for tab in tabs(decision) {
-            for &index in tab.rules.iter().filter(|&&rule| !is_bad_request(rule)) {
+        for transaction in decision.transactions() {
+            for &index in transaction.rules.iter().filter(|&&rule| !is_bad_request(rule)) {
                 let rule = &mut self.rules[index];
-                let had_no_room =
-                    tab.lines.iter().any(|line| line.rule == index && line.verdict.rejects());
+                let had_no_room = transaction
+                    .charges
+                    .iter()
+                    .any(|charge| charge.counter.rule == index && charge.is_rejected());
                 rule.count(bar, had_no_room);
-                rule.has_slots |= tab.holds_slots
-                    && tab.lines.iter().any(|line| {
-                        line.rule == index && line.is_slot() && line.role == Role::Limit
+                rule.has_slots |= transaction.holds_slots
+                    && transaction.charges.iter().any(|charge| {
+                        charge.counter.rule == index
+                            && charge.counter.has_slots()
+                            && charge.counter.role == Role::Limit
                     });
-                rule.banned += u64::from(had_no_room && tab.is_banned_by(index));
+                rule.banned += u64::from(had_no_room && transaction.is_banned_by(index));
             }
-            if let Some((_, line)) = tab.hold().filter(|_| tab.standing == Standing::Admitted) {
-                self.rules[tab.lines[line].rule].delayed += 1;
+            if let Some((_, charge)) =
+                transaction.delay().filter(|_| transaction.outcome == Outcome::Allowed)
+            {
+                self.rules[transaction.charges[charge].counter.rule].delayed += 1;
             }
         }
         for bad_request in &plan.bad_requests {
@@ -118,24 +122,30 @@ impl Outcome {
         policy: &Policy,
         proxy: &Proxy,
         entry: &Entry,
-        time: Millis,
+        time: Timestamp,
         location: Location,
     ) -> Result<()> {
         let Some(ledger) = &mut self.ledger else { return Ok(()) };
-        for charge in &proxy.plan.charges {
-            let mut usage = Use { time, cost: charge.cost, settled_cost: charge.cost, duration: 0 };
+        for planned in &proxy.plan().charges {
+            let mut usage = Use {
+                time,
+                cost: planned.cost,
+                settled_cost: planned.cost,
+                duration: Millis::ZERO,
+            };
             let mut rejected = false;
-            let lines = tabs(&proxy.decision).flat_map(|tab| &tab.lines);
-            for line in lines.filter(|line| line.client == charge.client) {
-                rejected |= line.verdict.rejects();
-                if line.role == Role::Limit && !line.is_slot() {
-                    usage.settled_cost = line.settled_amount(&policy.rules[charge.rule], entry);
+            let charges =
+                proxy.decision().transactions().flat_map(|transaction| &transaction.charges);
+            for charge in charges.filter(|charge| charge.counter.client == planned.client) {
+                rejected |= charge.is_rejected();
+                if charge.counter.is_rate_limit() {
+                    usage.settled_cost = charge.settled_amount(&policy.rules[planned.rule], entry);
                 }
-                if line.is_slot() || usage.settled_cost != usage.cost {
+                if charge.counter.has_slots() || usage.settled_cost != usage.cost {
                     usage.duration = entry.duration;
                 }
             }
-            ledger.add(charge, usage, rejected, location)?;
+            ledger.add(planned, usage, rejected, location)?;
         }
         Ok(())
     }

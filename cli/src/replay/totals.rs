@@ -2,7 +2,7 @@
 
 use super::entry::{EntryWriter, Signs};
 use super::fields::Fields;
-use super::format::Micros;
+use super::format::LogTime;
 
 pub struct Totals {
     pub requests: u64,
@@ -13,8 +13,8 @@ pub struct Totals {
     pub with_field: Vec<u64>,
     /// Requests that are earlier than the one before them in their file.
     pub out_of_order: u64,
-    pub earliest: Micros,
-    pub latest: Micros,
+    pub earliest: LogTime,
+    pub latest: LogTime,
     pub signs: Signs,
 }
 
@@ -27,14 +27,14 @@ impl Totals {
             with_unused_forwarded: 0,
             with_field: vec![0; fields.0.len()],
             out_of_order: 0,
-            earliest: Micros::MAX,
+            earliest: LogTime::MAX,
             latest: 0,
             signs: Signs::default(),
         }
     }
 
     #[inline]
-    pub fn count(&mut self, entry: &EntryWriter, time: Micros, previous: Micros) {
+    pub fn count(&mut self, entry: &EntryWriter, time: LogTime, previous: LogTime) {
         self.requests += 1;
         self.with_status += u64::from(entry.status.is_some());
         self.with_duration += u64::from(entry.duration.is_some());

@@ -1,5 +1,6 @@
-//! The tool's `check`, `explain` and `schema`, as users run them.
+//! The tool's `check`, `explain`, `module` and `schema`, as users run them.
 
+mod module;
 mod policies;
 mod set_ups;
 

@@ -36,13 +36,15 @@ impl Policy {
             if policy
                 .matches_of(rule)
                 .iter()
-                .any(|it| it.obstacle(Purpose::Limit, reader).is_none())
+                .any(|it| it.failing_condition(Purpose::Limit, reader).is_none())
             {
-                judge(&policy.charging[rule].unless.matches, reader, &mut unless);
-                judge(&policy.charging[rule].overrides.matches, reader, &mut overrides);
+                judge(&policy.compiled_rules[rule].unless.matches, reader, &mut unless);
+                judge(&policy.compiled_rules[rule].overrides.matches, reader, &mut overrides);
             }
         });
-        for (miss, candidate) in overrides.iter_mut().zip(&self.charging[rule].overrides.matches) {
+        for (miss, candidate) in
+            overrides.iter_mut().zip(&self.compiled_rules[rule].overrides.matches)
+        {
             miss.position = candidate.owner;
         }
         // Nothing from the first override that holds onwards could have been chosen instead.
@@ -63,12 +65,13 @@ fn judge<'a>(matches: &'a [Match], reader: &mut Reader<'a>, misses: &mut Vec<Mis
             misses.push(Miss { position, nearness: 0, reason: None });
         }
         let miss = &mut misses[position];
-        let obstacle = candidate.obstacle(Purpose::Favour, reader);
+        let failing_condition = candidate.failing_condition(Purpose::Exemption, reader);
         let mut conditions = candidate.conditions.iter();
-        let held =
-            conditions.position(|it| obstacle.is_some_and(|obstacle| std::ptr::eq(it, obstacle)));
+        let held = conditions.position(|it| {
+            failing_condition.is_some_and(|failing_condition| std::ptr::eq(it, failing_condition))
+        });
         miss.nearness = miss.nearness.max(held.unwrap_or(usize::MAX));
-        let Some(condition) = obstacle.filter(|_| miss.reason.is_none()) else { continue };
+        let Some(condition) = failing_condition.filter(|_| miss.reason.is_none()) else { continue };
         let mut reason = shortfall(condition, reader);
         match condition {
             Condition::Value(source, test) if test.holds(*source, Purpose::Limit, reader) => {

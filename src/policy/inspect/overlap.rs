@@ -1,7 +1,8 @@
 //! How two matches relate. Each answer is "certainly" or "not known to".
 
 use crate::policy::Source;
-use crate::policy::matching::{Condition, Match, Pattern, Ranges, Segment, Test};
+use crate::policy::matching::{Condition, Match, Ranges, Test};
+use crate::policy::pattern::{Pattern, Segment};
 
 /// Whether `wide` holds for every request that `narrow` holds for.
 pub fn covers(wide: &Match, narrow: &Match) -> bool {

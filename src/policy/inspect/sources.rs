@@ -13,21 +13,21 @@ impl Policy {
 
     /// The sources of a rule's key, in order.
     pub fn key_sources(&self, rule: usize) -> Vec<&Source> {
-        self.charging[rule].key.sources.iter().map(|&id| &self.sources[id]).collect()
+        self.compiled_rules[rule].key.sources.iter().map(|&id| &self.sources[id]).collect()
     }
 
     pub fn on_missing_key(&self, rule: usize) -> OnMissingKey {
-        self.charging[rule].key.on_missing
+        self.compiled_rules[rule].key.on_missing
     }
 
     /// The sources that a rule's matches, key, limits and costs read, each once.
     pub fn rule_sources(&self, rule: usize) -> Vec<&Source> {
-        let charging = &self.charging[rule];
+        let compiled = &self.compiled_rules[rule];
         let own = self.matches.matches.iter().filter(|it| it.owner == rule);
         let mut ids = self
-            .match_sources(own.chain(&charging.unless.matches).chain(&charging.overrides.matches));
-        ids.extend(&charging.key.sources);
-        for terms in charging.override_terms.iter().chain([&charging.terms]) {
+            .match_sources(own.chain(&compiled.unless.matches).chain(&compiled.overrides.matches));
+        ids.extend(&compiled.key.sources);
+        for terms in compiled.override_terms.iter().chain([&compiled.terms]) {
             ids.extend(terms.limits.sourced.iter().map(|&(_, id)| id).chain(terms.cost.source));
         }
         self.distinct_sources(ids)
@@ -40,8 +40,8 @@ impl Policy {
 
     /// The response headers that correct a rule's cost, each once.
     pub fn cost_headers(&self, rule: usize) -> Vec<&str> {
-        let charging = &self.charging[rule];
-        let terms = charging.override_terms.iter().chain([&charging.terms]);
+        let compiled = &self.compiled_rules[rule];
+        let terms = compiled.override_terms.iter().chain([&compiled.terms]);
         let names = terms.filter_map(|terms| terms.cost.response_header.as_deref());
         names.collect::<BTreeSet<_>>().into_iter().collect()
     }

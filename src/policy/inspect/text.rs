@@ -3,7 +3,8 @@
 use crate::algorithm::{Algorithm, Align, Limit, Window};
 use crate::policy::Policy;
 use crate::policy::load::{algorithm_name, span_text};
-use crate::policy::matching::{Condition, Pattern, Test};
+use crate::policy::matching::{Condition, Test};
+use crate::policy::pattern::Pattern;
 use crate::time::DAY;
 
 /// Such as "10 per 1s (token_bucket, burst 20)".
@@ -27,13 +28,13 @@ pub fn describe_limit(limit: &Limit) -> String {
     }
     let is_on_the_clock =
         (limit.algorithm(), limit.align()) == (Algorithm::FixedWindow, Align::Clock);
-    if is_on_the_clock && limit.span().is_multiple_of(7 * DAY) {
+    if is_on_the_clock && limit.span().0.is_multiple_of(7 * DAY.0) {
         details.push("from Monday".into());
     }
     if let Some(burst) = limit.burst.filter(|_| limit.algorithm() == Algorithm::TokenBucket) {
         details.push(format!("burst {burst}"));
     }
-    if limit.max_delay > 0 {
+    if limit.max_delay.0 > 0 {
         details.push(format!("held up to {}", span_text(limit.max_delay)));
     }
     format!("{} {window} ({})", limit.limit, details.join(", "))

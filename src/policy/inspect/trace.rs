@@ -2,11 +2,11 @@
 
 use super::text::{demand, quoted, shown, subject};
 use crate::policy::fetch::Address;
-use crate::policy::key::{Part, Unkeyed};
+use crate::policy::key::{NoKey, Part};
 use crate::policy::matching::{Condition, Match, Purpose};
 use crate::policy::reader::{Reader, Scratch};
 use crate::policy::source::SourceId;
-use crate::policy::{BadRequestCause, Charge, Policy, SourceKind};
+use crate::policy::{BadRequestCause, Policy, RuleCharge, SourceKind};
 use crate::request::Request;
 
 /// What the policy makes of one reading of the request.
@@ -56,8 +56,8 @@ impl Policy {
     }
 
     /// The key of one of the charges that were planned for `request`, such as `ip=192.0.2.1`.
-    pub fn describe_key(&self, request: &impl Request, charge: &Charge) -> String {
-        let key = &self.charging[charge.rule].key;
+    pub fn describe_key(&self, request: &impl Request, charge: &RuleCharge) -> String {
+        let key = &self.compiled_rules[charge.rule].key;
         if key.sources.is_empty() {
             return "everybody".into();
         }
@@ -67,11 +67,13 @@ impl Policy {
         let mut parts = Vec::new();
         self.each_reading(request, &mut |reader| {
             let mut own = reader.policy.matches_of(charge.rule).iter();
-            if !parts.is_empty() || own.all(|it| it.obstacle(Purpose::Limit, reader).is_some()) {
+            if !parts.is_empty()
+                || own.all(|it| it.failing_condition(Purpose::Limit, reader).is_some())
+            {
                 return;
             }
             let mut clients = Vec::new();
-            if self.charging[charge.rule].takes_as_preflight(reader) {
+            if self.compiled_rules[charge.rule].takes_as_preflight(reader) {
                 if charge.client == key.preflight_client_by_address(reader) {
                     return parts.push(
                         self.describe_part(key.sources[0], &Part::Address(reader.address())),
@@ -109,29 +111,31 @@ impl Policy {
         let mut obstacles = Vec::new();
         let own = policy.matches_of(rule);
         for candidate in own {
-            let Some(condition) = candidate.obstacle(Purpose::Limit, reader) else { break };
+            let Some(condition) = candidate.failing_condition(Purpose::Limit, reader) else {
+                break;
+            };
             obstacles.push(shortfall(condition, reader));
         }
         if obstacles.len() == own.len() {
             return Outcome::NoMatch(obstacles);
         }
-        let charging = &policy.charging[rule];
-        if let Some(position) = first_holding(&charging.unless.matches, reader) {
+        let compiled = &policy.compiled_rules[rule];
+        if let Some(position) = first_holding(&compiled.unless.matches, reader) {
             return Outcome::Unless(position);
         }
         let text = |source: SourceId| self.sources[source].text.to_string();
-        if charging.takes_as_preflight(reader) {
+        if compiled.takes_as_preflight(reader) {
             return Outcome::Preflight;
         }
-        let chosen = charging.overrides.first(reader);
-        let terms = chosen.map_or(&charging.terms, |at| &charging.override_terms[at]);
-        match charging.key.clients(reader, |_, _, _| {}) {
+        let chosen = compiled.overrides.first(reader);
+        let terms = chosen.map_or(&compiled.terms, |at| &compiled.override_terms[at]);
+        match compiled.key.clients(reader, |_, _, _| {}) {
             Ok(()) => match terms.resolve_cost(reader) {
                 Ok(_) => Outcome::Applies(chosen),
                 Err(source) => Outcome::BadRequest(text(source), BadRequestCause::NotANumber),
             },
-            Err(Unkeyed::Skipped(source)) => Outcome::Skipped(text(source)),
-            Err(Unkeyed::Bad(source, cause)) => Outcome::BadRequest(text(source), cause),
+            Err(NoKey::Skipped(source)) => Outcome::Skipped(text(source)),
+            Err(NoKey::Bad(source, cause)) => Outcome::BadRequest(text(source), cause),
         }
     }
 
@@ -161,7 +165,7 @@ impl Policy {
 }
 
 fn first_holding<'a>(matches: &'a [Match], reader: &mut Reader<'a>) -> Option<usize> {
-    matches.iter().position(|it| it.obstacle(Purpose::Favour, reader).is_none())
+    matches.iter().position(|it| it.failing_condition(Purpose::Exemption, reader).is_none())
 }
 
 /// Such as `method is "GET", and must be "POST"`.

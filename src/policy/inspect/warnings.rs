@@ -29,11 +29,11 @@ impl Policy {
             warn("exempt".into(), message);
         }
         let mut in_order: Vec<_> = (0..self.rules.len()).collect();
-        in_order.sort_by_key(|&rule| self.charging[rule].position);
+        in_order.sort_by_key(|&rule| self.compiled_rules[rule].position);
         // Rules inherit the policy's response, so each of its slips is told only once.
         let mut told = HashSet::new();
         for rule in in_order {
-            let place = format!("rules[{}]", self.charging[rule].position);
+            let place = format!("rules[{}]", self.compiled_rules[rule].position);
             for message in self.rule_warnings(rule) {
                 warn(place.clone(), message);
             }
@@ -60,24 +60,24 @@ impl Policy {
     }
 
     fn rule_warnings(&self, rule: usize) -> Vec<String> {
-        let (settings, charging, own) =
-            (&self.rules[rule], &self.charging[rule], self.matches_of(rule));
+        let (settings, compiled, own) =
+            (&self.rules[rule], &self.compiled_rules[rule], self.matches_of(rule));
         let mut messages = Vec::new();
         let reasons: Option<Vec<_>> = own.iter().map(|it| self.why_unreachable(rule, it)).collect();
         if let Some(reason) = reasons.and_then(|reasons| reasons.into_iter().next()) {
             messages.push(format!("can never apply: {reason}"));
         }
-        let all_terms = charging.override_terms.iter().chain([&charging.terms]);
+        let all_terms = compiled.override_terms.iter().chain([&compiled.terms]);
         let mut limits = all_terms.flat_map(|terms| terms.limits.written.iter());
         if !settings.fleet && limits.any(|limit| limit.limit > 0 && limit.span() >= DAY) {
             let fix = if self.redis.is_some() { "use \"scope\": \"fleet\"" } else { "add `redis`" };
             messages.push(format!("a quota of a day or more is kept apart in each proxy, and lost when it restarts; {fix}"));
         }
-        if settings.ban.is_some() && settings.one_counter {
+        if settings.ban.is_some() && settings.is_global {
             messages.push("with \"key\": [] a ban shuts out everybody; give the rule a key".into());
         }
         let all_matches =
-            own.iter().chain(&charging.unless.matches).chain(&charging.overrides.matches);
+            own.iter().chain(&compiled.unless.matches).chain(&compiled.overrides.matches);
         messages.extend(all_matches.flat_map(|it| self.slips(it)));
         messages
     }
@@ -110,7 +110,7 @@ impl Policy {
                 subject(condition, self)
             ));
         }
-        let lists = [("exempt", &self.exempt), ("unless", &self.charging[rule].unless)];
+        let lists = [("exempt", &self.exempt), ("unless", &self.compiled_rules[rule].unless)];
         lists.into_iter().find_map(|(name, list)| {
             let position =
                 list.matches.iter().take(COMPARED).position(|it| covers(it, candidate))?;
@@ -119,7 +119,7 @@ impl Policy {
     }
 
     fn dead_overrides(&self, rule: usize) -> Vec<(usize, String)> {
-        let all = &self.charging[rule].overrides.matches;
+        let all = &self.compiled_rules[rule].overrides.matches;
         let mut first_owners = HashMap::new();
         let mut why_dead = |candidate: &Match| {
             let first = *first_owners.entry(self.spelling(candidate)).or_insert(candidate.owner);

@@ -5,10 +5,12 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use regex_lite::Regex;
 
+use super::grammar::{ConditionFields, MatchFields};
 use super::node::{Node, quoted};
 use super::sources::Sources;
-use super::{grammar, paths, regexes};
-use crate::policy::matching::{Condition, Match, Paths, Pattern, Ranges, Test, ValueSet};
+use super::{paths, regexes};
+use crate::policy::matching::{Condition, Match, Paths, Ranges, Test, ValueSet};
+use crate::policy::pattern::Pattern;
 use crate::policy::source::{SourceId, SourceKind};
 use crate::request::{credentials, fields, property};
 
@@ -42,8 +44,8 @@ pub fn list(node: &Node, role: Role, owner: usize, sources: &mut Sources) -> Vec
 
 fn one(node: &Node, role: Role, owner: usize, sources: &mut Sources) -> Match {
     let before = node.problem_count();
-    let [path, path_prefix, path_regex, method, host, route, ip, values] =
-        node.fields(&grammar::MATCH);
+    let MatchFields { path, path_prefix, path_regex, method, host, route, ip, values } =
+        MatchFields::read(node);
     let mut conditions = Vec::new();
     for (node, is_prefix) in [(path, false), (path_prefix, true)] {
         let Some(node) = node else { continue };
@@ -131,7 +133,8 @@ fn add_conditions(node: &Node, source: SourceId, kind: &SourceKind, out: &mut Ve
         return add(if *kind == SourceKind::Host { Test::Host(set) } else { Test::OneOf(set) });
     }
     let before = node.problem_count();
-    match node.fields(&grammar::CONDITION) {
+    let ConditionFields { prefix, regex, contains, present } = ConditionFields::read(node);
+    match [prefix, regex, contains, present] {
         [Some(prefix), None, None, None] => add(Test::prefix(prefixes(&prefix, kind))),
         [None, Some(regex), None, None] => add(regex_test(&regex, kind)),
         [None, None, Some(word), None] => add(Test::Contains(words(&word, kind))),

@@ -1,5 +1,6 @@
 //! From JSON to a compiled policy, or to a list of everything that is wrong with it.
 
+mod field;
 mod grammar;
 mod json;
 mod matches;
@@ -21,6 +22,7 @@ use super::fetch::NameLengths;
 use super::matching::{Match, MatchList, Purpose};
 use super::{Policy, Problem};
 use crate::digest::Digest;
+use grammar::PolicyFields;
 use json::Json;
 use matches::Role;
 use node::{Findings, Node, ROOT, name_fault, quoted};
@@ -29,6 +31,8 @@ use sources::Sources;
 
 #[cfg(feature = "inspect")]
 pub use {terms::algorithm_name, units::span_text};
+
+pub use units::MAX_DELAY;
 
 pub const MAX_POLICY_BYTES: usize = 32 << 20;
 const MAX_RULES: usize = 20_000;
@@ -73,8 +77,18 @@ fn is_protobuf_struct(bytes: &[u8]) -> bool {
 }
 
 fn policy(node: &Node, plugin_name: Option<&str>) -> Policy {
-    let [rules, name, exempt, client_ip, jwt_payload, response, mode, max_memory, redis, _schema] =
-        node.fields(&grammar::POLICY);
+    let PolicyFields {
+        rules,
+        name,
+        exempt,
+        client_ip,
+        jwt_payload,
+        response,
+        mode,
+        max_memory,
+        redis,
+        _schema,
+    } = PolicyFields::read(node);
     if redis.is_some() && name.is_none() {
         node.report("`name` is required with `redis`, since proxies find their shared counters by it; add one");
     }
@@ -113,11 +127,11 @@ fn policy(node: &Node, plugin_name: Option<&str>) -> Policy {
     let by_name =
         rules.map(|node| rules_by_name(&node, &inherited, &mut sources)).unwrap_or_default();
 
-    let (mut rules, mut matches, mut charging) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut rules, mut matches, mut compiled) = (Vec::new(), Vec::new(), Vec::new());
     for (owner, loaded) in by_name.into_iter().enumerate() {
         rules.push(loaded.rule);
         matches.extend(loaded.matches.into_iter().map(|it| Match { owner, ..it }));
-        charging.push(loaded.charging);
+        compiled.push(loaded.compiled);
     }
     let sources = sources.list;
     Policy {
@@ -130,9 +144,9 @@ fn policy(node: &Node, plugin_name: Option<&str>) -> Policy {
         header_lengths: NameLengths::of(&sources, &client_ip),
         client_ip,
         jwt_payload,
-        exempt: MatchList::new(exempt.unwrap_or_default(), Purpose::Favour, &sources),
+        exempt: MatchList::new(exempt.unwrap_or_default(), Purpose::Exemption, &sources),
         matches: MatchList::new(matches, Purpose::Limit, &sources),
-        charging,
+        compiled_rules: compiled,
         sources,
     }
 }

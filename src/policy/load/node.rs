@@ -9,7 +9,7 @@ use std::fmt::Write;
 
 use rustc_hash::FxHashSet;
 
-use super::grammar::Field;
+use super::field::{Field, Words, words};
 use super::json::Json;
 use crate::policy::Problem;
 
@@ -143,7 +143,7 @@ impl<'a> Node<'a> {
     }
 
     /// The fields that `known` lists, in that order. Any other is a problem.
-    pub fn fields<const N: usize>(&'a self, known: &[Field; N]) -> [Option<Self>; N] {
+    pub fn fields<const N: usize>(&'a self, known: &[Field]) -> [Option<Self>; N] {
         let mut found = [None; N];
         self.find_fields(known, &mut found);
         found
@@ -223,7 +223,7 @@ impl<'a> Node<'a> {
     }
 
     pub fn flag(&self) -> Option<bool> {
-        self.choice(&["false", "true"]).map(|at| at == 1)
+        self.choice(&words!("false" => false, "true" => true))
     }
 
     /// A number, with or without quotes.
@@ -242,8 +242,12 @@ impl<'a> Node<'a> {
         number.or_else(|| self.expected(&format!("a whole number from {least} to {most}")))
     }
 
-    /// The position in `names` of this word, in any letter case and with `-`, `_` or neither.
-    pub fn choice(&self, names: &[&str]) -> Option<usize> {
+    /// The meaning of this word, which may be in any letter case and have `-`, `_` or neither.
+    pub fn choice<T: Copy>(&self, words: &Words<T>) -> Option<T> {
+        Some(words.values[self.position_among(words.names)?])
+    }
+
+    fn position_among(&self, names: &[&str]) -> Option<usize> {
         let text = self.text()?;
         let word = folded(&text);
         names.iter().position(|name| folded(name) == word).or_else(|| {

@@ -1,13 +1,13 @@
 //! Paths and templates as a policy writes them.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
 use regex_lite::Regex;
 
 use super::node::{Node, quoted};
 use super::regexes::regex;
-use crate::policy::matching::{Pattern, Segment};
+use crate::policy::pattern::{Pattern, Segment};
 use crate::request::path::{Readings, segments};
 
 const MAX_PATH_BYTES: usize = 2_048;
@@ -23,7 +23,7 @@ const ESCAPED: &AsciiSet =
 /// client would send it, and what servers make of the path as written. With the first alone, an
 /// exemption for `/status/` would never hold for the path as sent.
 pub fn spellings(node: &Node, is_prefix: bool) -> Option<Vec<Pattern>> {
-    let text: Rc<str> = node.text()?.into();
+    let text: Arc<str> = node.text()?.into();
     if let Some(fault) = path_fault(&text) {
         return node.refuse(&format!("{} {fault}", quoted(&text)));
     }

@@ -1,11 +1,12 @@
 //! `response` as a policy writes it.
 
-use super::grammar;
+use super::grammar::ResponseFields;
+use super::grammar::{self, QuotaHeaders};
 use super::node::{Node, nearest};
 use super::sources::header_name;
 use crate::policy::{Piece, Response, Template};
 use crate::request::fields::is_token;
-use crate::time::DAY;
+use crate::time::{DAY, Millis};
 
 const MAX_BODY_BYTES: usize = 64 << 10;
 const MAX_HEADER_BYTES: usize = 4_096;
@@ -32,7 +33,7 @@ pub fn unset() -> Response {
         header_suffix: String::new(),
         reset_as_seconds: false,
         retry_after_as_date: false,
-        retry_jitter: 0,
+        retry_jitter: Millis::ZERO,
     }
 }
 
@@ -49,17 +50,17 @@ pub fn settle_content_type(response: &mut Response) {
 
 /// Replaces the fields of `response` that `node` gives.
 pub fn apply(node: &Node, response: &mut Response) {
-    let [
+    let ResponseFields {
         status,
         body,
         content_type,
         headers,
         quota_headers,
-        suffix,
+        header_suffix: suffix,
         reset,
         retry_after,
         retry_jitter,
-    ] = node.fields(&grammar::RESPONSE);
+    } = ResponseFields::read(node);
     if let Some(status) = status.and_then(|node| node.integer(400, 599)) {
         response.status = status as u16;
     }
@@ -81,9 +82,9 @@ pub fn apply(node: &Node, response: &mut Response) {
     }
     if let Some(node) = quota_headers {
         let chosen: Vec<_> =
-            node.items().iter().filter_map(|it| it.choice(grammar::QUOTA_HEADERS)).collect();
+            node.items().iter().filter_map(|it| it.choice(&grammar::QUOTA_HEADERS)).collect();
         (response.x_ratelimit_headers, response.ietf_headers) =
-            (chosen.contains(&0), chosen.contains(&1));
+            (chosen.contains(&QuotaHeaders::XRateLimit), chosen.contains(&QuotaHeaders::Ietf));
     }
     if let Some(node) = suffix
         && let Some(text) = node.text()
@@ -96,12 +97,12 @@ pub fn apply(node: &Node, response: &mut Response) {
         response.header_suffix = text.to_ascii_lowercase();
     }
     if let Some(node) = reset {
-        response.reset_as_seconds = node.choice(grammar::RESETS) == Some(1);
+        response.reset_as_seconds = node.choice(&grammar::RESET_IS_SECONDS).unwrap_or(false);
     }
     if let Some(node) = retry_after {
-        response.retry_after_as_date = node.choice(grammar::RETRY_AFTERS) == Some(1);
+        response.retry_after_as_date = node.choice(&grammar::RETRY_AFTER_IS_DATE).unwrap_or(false);
     }
-    if let Some(jitter) = retry_jitter.and_then(|node| node.duration(0, DAY)) {
+    if let Some(jitter) = retry_jitter.and_then(|node| node.duration(Millis::ZERO, DAY)) {
         response.retry_jitter = jitter;
     }
 }

@@ -2,6 +2,7 @@
 
 use std::ops::RangeInclusive;
 
+use super::grammar::{BanFields, CountFields, JitterFields, OverrideFields, RuleFields};
 use super::matches::{self, Role, Templates};
 use super::node::Node;
 use super::sources::Sources;
@@ -11,18 +12,15 @@ use crate::algorithm::{Algorithm, MAX_WINDOW};
 use crate::digest::Digest;
 use crate::policy::key::{Key, OnMissingKey};
 use crate::policy::matching::{Match, MatchList, Purpose};
-use crate::policy::planner::Charging;
+use crate::policy::planner::CompiledRule;
 use crate::policy::preflight;
 use crate::policy::source::SourceId;
 use crate::policy::terms::{Cost, Terms};
 use crate::policy::{Ban, Jitter, Response, Rule};
+use crate::time::Millis;
 
 const MAX_KEY_SOURCES: usize = 16;
 const MAX_OVERRIDES: usize = 200_000;
-
-/// In the order of their names in the grammar.
-const ON_MISSING_KEY: [OnMissingKey; 4] =
-    [OnMissingKey::Ip, OnMissingKey::Shared, OnMissingKey::Skip, OnMissingKey::Reject];
 
 /// What a rule takes from the policy around it.
 pub struct Inherited {
@@ -35,17 +33,17 @@ pub struct Inherited {
 pub struct Loaded {
     pub rule: Rule,
     pub matches: Vec<Match>,
-    pub charging: Charging,
+    pub compiled: CompiledRule,
 }
 
 pub fn rule(node: &Node, position: usize, inherited: &Inherited, sources: &mut Sources) -> Loaded {
-    let [
+    let RuleFields {
         name,
         limits,
         matching,
         unless,
         key,
-        on_missing,
+        on_missing_key: on_missing,
         overrides,
         cost,
         count,
@@ -53,8 +51,8 @@ pub fn rule(node: &Node, position: usize, inherited: &Inherited, sources: &mut S
         jitter,
         scope,
         mode,
-        reply,
-    ] = node.fields(&grammar::RULE);
+        response: reply,
+    } = RuleFields::read(node);
     let name = name.and_then(|node| node.name()).unwrap_or_default();
 
     let before = node.problem_count();
@@ -70,7 +68,7 @@ pub fn rule(node: &Node, position: usize, inherited: &Inherited, sources: &mut S
         None => sources.parse("ip", node).into_iter().collect(),
     };
     let on_missing =
-        ON_MISSING_KEY[on_missing.and_then(|it| it.choice(grammar::ON_MISSING_KEY)).unwrap_or(0)];
+        on_missing.and_then(|it| it.choice(&grammar::ON_MISSING_KEY)).unwrap_or(OnMissingKey::Ip);
 
     let before = node.problem_count();
     let terms = Terms {
@@ -86,7 +84,7 @@ pub fn rule(node: &Node, position: usize, inherited: &Inherited, sources: &mut S
         check_use(&limits, [cost, count], override_terms.iter().chain([&terms]));
     }
 
-    let fleet = scope.and_then(|node| match node.choice(grammar::SCOPES)? == 1 {
+    let fleet = scope.and_then(|node| match node.choice(&grammar::SCOPE_IS_FLEET)? {
         true if !inherited.has_redis => {
             node.refuse("`fleet` needs Redis; add `redis` to the policy, or use `proxy`")
         }
@@ -101,7 +99,7 @@ pub fn rule(node: &Node, position: usize, inherited: &Inherited, sources: &mut S
     let rule = Rule {
         shadow: mode.and_then(|node| is_shadow(&node)).unwrap_or(inherited.shadow),
         fleet: fleet.unwrap_or(inherited.has_redis),
-        one_counter: key.is_empty(),
+        is_global: key.is_empty(),
         varies: !override_terms.is_empty()
             || !terms.limits.sourced.is_empty()
             || !terms.cost.is_fixed(),
@@ -111,21 +109,21 @@ pub fn rule(node: &Node, position: usize, inherited: &Inherited, sources: &mut S
         response,
         name,
     };
-    let charging = Charging {
+    let compiled = CompiledRule {
         position,
         preflight_limits: (!matches.iter().any(|it| matches::names_options(it, sources)))
             .then(|| preflight::highest_limits(&terms, &override_terms)),
-        unless: MatchList::new(unless.unwrap_or_default(), Purpose::Favour, &sources.list),
+        unless: MatchList::new(unless.unwrap_or_default(), Purpose::Exemption, &sources.list),
         key: Key::new(inherited.policy, &rule.name, key, on_missing, &sources.list),
         terms,
-        overrides: MatchList::new(override_matches, Purpose::Favour, &sources.list),
+        overrides: MatchList::new(override_matches, Purpose::Exemption, &sources.list),
         override_terms,
     };
-    Loaded { rule, matches, charging }
+    Loaded { rule, matches, compiled }
 }
 
 pub fn is_shadow(mode: &Node) -> Option<bool> {
-    Some(mode.choice(grammar::MODES)? == 1)
+    mode.choice(&grammar::MODE_IS_SHADOW)
 }
 
 fn key_sources(node: &Node, templates: Templates, sources: &mut Sources) -> Vec<SourceId> {
@@ -148,7 +146,7 @@ fn load_overrides(
     let (mut all_matches, mut all_terms) = (Vec::new(), Vec::new());
     for (index, item) in node.items_up_to(MAX_OVERRIDES).iter().enumerate() {
         let before = item.problem_count();
-        let [matching, limits, cost] = item.fields(&grammar::OVERRIDE);
+        let OverrideFields { matching, limits, cost } = OverrideFields::read(item);
         if limits.or(cost).is_none() && item.problem_count() == before {
             item.report("changes nothing; add `limits` or `cost` (\"limits\": [] is unlimited)");
         }
@@ -173,7 +171,7 @@ fn load_overrides(
     (all_matches, all_terms)
 }
 
-/// Refuses a rule that limits nobody, and those of `fields` that none of its limits would heed.
+/// Refuses a rule that limits nobody, and those of `fields` that none of its limits would use.
 fn check_use<'a>(
     limits: &Node,
     fields: [Option<Node>; 2],
@@ -195,7 +193,7 @@ fn check_concurrency(field: &Node, all: &mut dyn Iterator<Item = &Terms>) {
 }
 
 fn statuses(node: &Node) -> Option<Vec<RangeInclusive<u16>>> {
-    let [status] = node.fields(&grammar::COUNT);
+    let CountFields { status } = CountFields::read(node);
     let status = status?;
     let range = |item: &Node| match item.text()?.trim().to_ascii_lowercase().as_bytes() {
         [class @ b'1'..=b'5', b'x', b'x'] => {
@@ -209,18 +207,18 @@ fn statuses(node: &Node) -> Option<Vec<RangeInclusive<u16>>> {
 }
 
 fn load_ban(node: &Node) -> Option<Ban> {
-    let [after, within, duration] = node.fields(&grammar::BAN);
+    let BanFields { after, within, duration } = BanFields::read(node);
     let after = after.and_then(|node| node.integer(1, 1_000));
-    let [within, duration] = [within, duration].map(|node| node?.duration(1, MAX_WINDOW));
+    let [within, duration] = [within, duration].map(|node| node?.duration(Millis(1), MAX_WINDOW));
     Some(Ban { after: after?, within: within?, duration: duration? })
 }
 
 fn load_jitter(node: &Node) -> Option<Jitter> {
-    let [fraction, max_delay] = node.fields(&grammar::JITTER);
+    let JitterFields { fraction, max_delay } = JitterFields::read(node);
     let fraction = fraction.and_then(|node| {
         let share = node.as_number().filter(|share| (0.0..=1.0).contains(share));
         share.or_else(|| node.expected("a share from 0 to 1, such as 0.1"))
     });
-    let max_delay = max_delay.and_then(|node| node.duration(1, MAX_DELAY));
+    let max_delay = max_delay.and_then(|node| node.duration(Millis(1), MAX_DELAY));
     Some(Jitter { fraction: fraction?, max_delay: max_delay? })
 }

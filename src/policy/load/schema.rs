@@ -2,14 +2,15 @@
 
 use serde_json::{Map, Value, json};
 
-use super::grammar::{self, Field, Shape};
+use super::field::{Field, Shape};
+use super::grammar::PolicyFields;
 use super::sources::{NAMED, PLAIN};
 use crate::algorithm::MAX_AMOUNT;
 
 /// It describes the usual spelling of each value. The loader accepts more, and checks more.
 pub fn schema() -> Value {
     let mut definitions = Map::new();
-    let mut root = object(&grammar::POLICY, &mut definitions);
+    let mut root = object(PolicyFields::FIELDS, &mut definitions);
     root["$schema"] = "https://json-schema.org/draft/2020-12/schema".into();
     root["title"] = "Tidegate policy".into();
     root["$defs"] = definitions.into();

@@ -1,10 +1,10 @@
 //! Sources as a policy writes them, and `client_ip`.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::grammar;
+use super::grammar::ClientIpFields;
 use super::node::{Node, name_fault, nearest, quoted};
 use crate::policy::source::{ClientIp, Source, SourceId, SourceKind};
 use crate::request::fields::is_token;
@@ -25,7 +25,7 @@ pub const NAMED: [&str; 6] = ["header", "query", "cookie", "param", "jwt", "prop
 /// The sources met so far.
 pub struct Sources {
     pub list: Vec<Source>,
-    ids: FxHashMap<Rc<str>, SourceId>,
+    ids: FxHashMap<Arc<str>, SourceId>,
     jwt_payload: String,
 }
 
@@ -44,7 +44,7 @@ impl Sources {
             return Some(id);
         }
         let (text, kind) = self.understand(text).map_err(|fault| node.report(&fault)).ok()?;
-        let text = Rc::<str>::from(text);
+        let text = Arc::<str>::from(text);
         Some(*self.ids.entry(text.clone()).or_insert_with(|| {
             self.list.push(Source { text, kind });
             self.list.len() - 1
@@ -182,7 +182,7 @@ fn joined(parts: std::str::Split<char>) -> Result<Vec<u8>, String> {
 }
 
 pub fn client_ip(node: &Node) -> ClientIp {
-    let [from, hops, ipv4_prefix, ipv6_prefix] = node.fields(&grammar::CLIENT_IP);
+    let ClientIpFields { from, hops, ipv4_prefix, ipv6_prefix } = ClientIpFields::read(node);
     let default = ClientIp::default();
     let before = node.problem_count();
     let header = from.and_then(|from| match split(&from.text()?) {

@@ -1,6 +1,7 @@
 //! Limits and costs as a policy writes them.
 
-use super::grammar;
+use super::grammar::{self, ALGORITHMS};
+use super::grammar::{LimitFields, SourcedCostFields, SourcedLimitFields};
 use super::matches::{self, Templates};
 use super::node::Node;
 use super::sources::{self, Sources};
@@ -8,26 +9,16 @@ use super::units::MAX_DELAY;
 use crate::algorithm::{Algorithm, Align, Limit, MAX_AMOUNT, Window};
 use crate::policy::source::{SourceId, SourceKind};
 use crate::policy::terms::{Cost, Limits, Terms};
+use crate::time::Millis;
 
 /// In one list.
 const MAX_LIMITS: usize = 16;
-
-/// In the order of their names in the grammar.
-const ALGORITHMS: [Algorithm; 6] = [
-    Algorithm::FixedWindow,
-    Algorithm::SlidingLog,
-    Algorithm::SlidingCounter,
-    Algorithm::TokenBucket,
-    Algorithm::LeakyBucket,
-    Algorithm::Concurrency,
-];
-const ALIGNS: [Align; 3] = [Align::Clock, Align::FirstRequest, Align::Staggered];
 
 const COST_SOURCES: [&str; 7] =
     ["header", "query", "cookie", "param", "jwt", "property", "response_header"];
 
 pub fn algorithm_name(algorithm: Algorithm) -> &'static str {
-    grammar::ALGORITHMS[ALGORITHMS.iter().position(|&it| it == algorithm).unwrap_or(0)]
+    ALGORITHMS.names[ALGORITHMS.values.iter().position(|&it| it == algorithm).unwrap_or(0)]
 }
 
 pub fn limits(node: &Node, sources: &mut Sources) -> Limits {
@@ -45,24 +36,23 @@ pub fn limits(node: &Node, sources: &mut Sources) -> Limits {
         sourced.extend(source.map(|source| (written.len(), source)));
         written.push(limit);
     }
-    Limits::new(written.into(), sourced)
+    Limits { written: written.into(), sourced }
 }
 
 fn limit(node: &Node, sources: &mut Sources) -> Option<(Limit, Option<SourceId>)> {
     use Algorithm::{Concurrency, FixedWindow, LeakyBucket, TokenBucket};
 
     let before = node.problem_count();
-    let [amount, window, algorithm, align, utc_offset, burst, max_delay] =
-        node.fields(&grammar::LIMIT);
+    let LimitFields { limit: amount, window, algorithm, align, utc_offset, burst, max_delay } =
+        LimitFields::read(node);
     let is_complete = node.problem_count() == before;
     let amount = amount.and_then(|node| limit_amount(&node, sources));
     let span = window.map_or(Some(Window::None), |node| node.window());
-    let alignment = align.map_or(Some(0), |node| node.choice(grammar::ALIGNS)).map(|at| ALIGNS[at]);
+    let alignment = align.map_or(Some(Align::Clock), |node| node.choice(&grammar::ALIGNS));
     let offset = utc_offset.and_then(|node| node.utc_offset());
     let capacity = burst.and_then(|node| node.integer(1, MAX_AMOUNT));
-    let delay = max_delay.and_then(|node| node.duration(0, MAX_DELAY));
-    let chosen = algorithm.map_or(Some(0), |node| node.choice(grammar::ALGORITHMS))?;
-    let algorithm = ALGORITHMS[chosen];
+    let delay = max_delay.and_then(|node| node.duration(Millis::ZERO, MAX_DELAY));
+    let algorithm = algorithm.map_or(Some(FixedWindow), |node| node.choice(&ALGORITHMS))?;
     let name = algorithm_name(algorithm);
 
     for (field, applies, users) in [
@@ -94,7 +84,7 @@ fn limit(node: &Node, sources: &mut Sources) -> Option<(Limit, Option<SourceId>)
         if window.is_none() && algorithm != Concurrency {
             node.report("`window` is required; add one such as \"1m\"");
         }
-        if algorithm == LeakyBucket && (max_delay.is_none() || delay == Some(0)) {
+        if algorithm == LeakyBucket && (max_delay.is_none() || delay == Some(Millis::ZERO)) {
             node.report("leaky_bucket needs a `max_delay` above 0, the longest that a request may be held; add one such as \"5s\"");
         }
     }
@@ -102,7 +92,7 @@ fn limit(node: &Node, sources: &mut Sources) -> Option<(Limit, Option<SourceId>)
     let mut limit = Limit::new(algorithm, amount, span?, alignment?);
     limit.burst = capacity.or(limit.burst);
     limit.utc_offset = offset.unwrap_or(0);
-    limit.max_delay = delay.unwrap_or(0);
+    limit.max_delay = delay.unwrap_or_default();
     (node.problem_count() == before).then_some((limit, source))
 }
 
@@ -110,7 +100,7 @@ fn limit_amount(node: &Node, sources: &mut Sources) -> Option<(u64, Option<Sourc
     if !node.is_object() {
         return Some((node.integer(0, MAX_AMOUNT)?, None));
     }
-    let [from, default] = node.fields(&grammar::SOURCED_LIMIT);
+    let SourcedLimitFields { from, default } = SourcedLimitFields::read(node);
     let default = default.and_then(|node| node.integer(0, MAX_AMOUNT));
     let from = from?;
     let text = from.text()?;
@@ -126,7 +116,7 @@ pub fn cost(node: &Node, templates: Templates, sources: &mut Sources) -> Option<
     if !node.is_object() {
         return node.integer(0, MAX_AMOUNT).map(Cost::fixed);
     }
-    let [from, default] = node.fields(&grammar::SOURCED_COST);
+    let SourcedCostFields { from, default } = SourcedCostFields::read(node);
     let default = default.map_or(Some(1), |node| node.integer(0, MAX_AMOUNT));
     let from = from?;
     let text = from.text()?;

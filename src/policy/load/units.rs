@@ -4,7 +4,7 @@ use bytesize::ByteSize;
 
 use super::node::{Node, quoted};
 use crate::algorithm::{MAX_WINDOW, Window};
-use crate::time::{Millis, SECOND};
+use crate::time::{DAY, Millis, SECOND};
 
 const MIN_MEMORY: u64 = 64 << 10;
 const MAX_MEMORY: u64 = 16 << 30;
@@ -12,8 +12,8 @@ const MAX_MEMORY: u64 = 16 << 30;
 /// In minutes.
 const MAX_UTC_OFFSET: i16 = 14 * 60;
 
-/// The longest that a request may be held.
-pub const MAX_DELAY: Millis = 3_600 * SECOND;
+/// The longest that a request may be delayed.
+pub const MAX_DELAY: Millis = Millis(3_600 * SECOND.0);
 
 impl Node<'_> {
     pub fn window(&self) -> Option<Window> {
@@ -21,7 +21,7 @@ impl Node<'_> {
         if ["month", "1month", "1 month"].contains(&word.trim()) {
             return Some(Window::Month);
         }
-        self.duration(1, MAX_WINDOW).map(Window::Span)
+        self.duration(Millis(1), MAX_WINDOW).map(Window::Span)
     }
 
     pub fn duration(&self, least: Millis, most: Millis) -> Option<Millis> {
@@ -32,7 +32,7 @@ impl Node<'_> {
                 return self.expected("a number of seconds, or a duration such as \"1m\"");
             }
         };
-        if !(least as f64..=most as f64).contains(&millis) {
+        if !(least.0 as f64..=most.0 as f64).contains(&millis) {
             return self.expected(&format!(
                 "a duration from {} to {}",
                 span_text(least),
@@ -42,7 +42,7 @@ impl Node<'_> {
         if (millis - millis.round()).abs() > 1e-4 {
             return self.expected("a whole number of milliseconds");
         }
-        Some(millis.round() as Millis)
+        Some(Millis(millis.round() as u64))
     }
 
     fn parse_duration(&self, text: &str) -> Option<f64> {
@@ -101,8 +101,8 @@ impl Node<'_> {
 
 /// A span as a policy would write it, in the largest unit that divides it.
 pub fn span_text(span: Millis) -> String {
-    let units = [(86_400 * SECOND, "d"), (3_600 * SECOND, "h"), (60 * SECOND, "m"), (SECOND, "s")];
-    let unit = units.into_iter().find(|&(size, _)| span >= size && span.is_multiple_of(size));
-    let (size, name) = unit.unwrap_or((1, "ms"));
-    format!("{}{name}", span / size)
+    let units = [(DAY, "d"), (SECOND * 3_600, "h"), (SECOND * 60, "m"), (SECOND, "s")];
+    let unit = units.into_iter().find(|&(size, _)| span >= size && span.0.is_multiple_of(size.0));
+    let (size, name) = unit.unwrap_or((Millis(1), "ms"));
+    format!("{}{name}", span.0 / size.0)
 }

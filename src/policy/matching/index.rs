@@ -7,8 +7,9 @@ use rustc_hash::FxHashMap;
 use super::paths::PathTree;
 use super::ranges::{Ranges, bits};
 use super::values::{domains, words};
-use super::{Condition, Ids, Match, Purpose, Segment, Test, slot};
+use super::{Condition, Ids, Match, Purpose, Test, slot};
 use crate::policy::fetch::Address;
+use crate::policy::pattern::Segment;
 use crate::policy::reader::Reader;
 use crate::policy::source::{Source, SourceId};
 

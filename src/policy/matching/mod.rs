@@ -5,7 +5,7 @@ mod paths;
 mod ranges;
 mod values;
 
-pub(super) use paths::{Paths, Pattern, Segment};
+pub(super) use paths::Paths;
 pub(super) use ranges::Ranges;
 pub(super) use values::{Test, ValueSet};
 
@@ -16,9 +16,9 @@ use rustc_hash::FxBuildHasher;
 use smallvec::SmallVec;
 
 use super::fetch::Address;
+use super::pattern::Pattern;
 use super::reader::Reader;
 use super::source::{Source, SourceId};
-use crate::aside::aside;
 use index::Index;
 
 /// A list no longer than this is scanned, not indexed.
@@ -27,13 +27,13 @@ const FEW: usize = 4;
 /// Positions in a list of matches or patterns.
 type Ids = SmallVec<u32, 8>;
 
-/// What a match decides. Doubt never works in the client's favour.
+/// What a match decides. When a request is ambiguous, it is limited and not exempted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Purpose {
     /// A rule's `match`: one value of a repeated source is enough.
     Limit,
     /// `exempt`, `unless` and `overrides`: every value that the client could have added must pass.
-    Favour,
+    Exemption,
 }
 
 pub(super) enum Condition {
@@ -64,17 +64,16 @@ pub(super) struct Match {
 }
 
 impl Match {
-    #[inline(always)]
     fn holds<'a>(&'a self, purpose: Purpose, reader: &mut Reader<'a>) -> bool {
         if self.conditions.is_empty() && self.sets_pattern {
             reader.set_pattern(None);
         }
-        self.conditions.is_empty() || self.obstacle(purpose, reader).is_none()
+        self.conditions.is_empty() || self.failing_condition(purpose, reader).is_none()
     }
 
     /// The first condition that does not hold.
     #[inline(never)]
-    pub fn obstacle<'a>(
+    pub fn failing_condition<'a>(
         &'a self,
         purpose: Purpose,
         reader: &mut Reader<'a>,
@@ -96,8 +95,8 @@ impl Match {
                 }
                 Condition::PathRegex(regexes) => {
                     let path = reader.path();
-                    let mut found = regexes.iter().filter(|(regex, _)| values::covers(regex, path));
-                    pattern = aside(|| found.next()).map(|(_, pattern)| pattern);
+                    let found = regexes.iter().find(|(regex, _)| values::covers(regex, path));
+                    pattern = found.map(|(_, pattern)| pattern);
                     pattern.is_some() && !path.is_empty()
                 }
                 Condition::Address(ranges) => match reader.address() {
@@ -137,7 +136,6 @@ impl MatchList {
     }
 
     /// Calls `visit` once for each owner that has a match that holds, in order, until it returns false.
-    #[inline(always)]
     pub fn search<'a>(
         &'a self,
         reader: &mut Reader<'a>,
@@ -162,7 +160,6 @@ impl MatchList {
     }
 
     /// The first owner that has a match that holds.
-    #[inline(always)]
     pub fn first<'a>(&'a self, reader: &mut Reader<'a>) -> Option<usize> {
         if self.matches.is_empty() { None } else { self.search_first(reader) }
     }

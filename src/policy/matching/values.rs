@@ -39,7 +39,6 @@ impl Test {
         Self::Prefix(ValueSet::new(prefixes), lengths.into())
     }
 
-    #[inline]
     pub fn holds(&self, source: SourceId, purpose: Purpose, reader: &mut Reader) -> bool {
         match (self, &reader.policy.sources[source].kind) {
             (Self::Regex(_), SourceKind::Path | SourceKind::Param(_))
@@ -47,9 +46,10 @@ impl Test {
             {
                 purpose == Purpose::Limit
             }
-            (Self::Regex(_), kind) if !kind.is_in_path() => {
-                reader.remember(self, |reader| self.run(source, purpose, reader))
-            }
+            (Self::Regex(_), kind) if !kind.is_in_path() => reader
+                .remember(std::ptr::from_ref(self).addr(), |reader| {
+                    self.run(source, purpose, reader)
+                }),
             _ => self.run(source, purpose, reader),
         }
     }

@@ -62,7 +62,6 @@ pub struct Reading<'a> {
 
 impl Readings {
     /// Starts again with the path of a request target.
-    #[inline]
     pub fn reset(&mut self, target: &[u8]) {
         let (path, is_odd) = survey(target);
         self.text.clear();
@@ -72,7 +71,6 @@ impl Readings {
     }
 
     /// How many readings there are: from 1 to [`MAX_READINGS`].
-    #[inline]
     pub fn count(&mut self) -> usize {
         if self.is_pending {
             self.add_others(Steps::MAX);
@@ -81,7 +79,6 @@ impl Readings {
     }
 
     /// Reading 0 is the path as sent. Ask for [`Self::count`] before any other.
-    #[inline]
     pub fn get(&self, index: usize) -> Reading<'_> {
         let sent = (0..self.sent_length, false);
         let (span, is_decoded) = self.others.get(index.wrapping_sub(1)).unwrap_or(&sent);
@@ -159,7 +156,6 @@ pub fn segments(path: &[u8]) -> Option<impl Iterator<Item = &[u8]> + Clone> {
 }
 
 /// Finds, in one pass, where the path ends and whether servers may disagree about it.
-#[inline]
 fn survey(target: &[u8]) -> (&[u8], bool) {
     let (mut path, mut is_odd) = (target, false);
     let mut previous = 0;

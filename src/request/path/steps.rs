@@ -87,7 +87,6 @@ pub fn apply(steps: Steps, text: &mut Vec<u8>, start: usize) {
 // Each function below moves its result to the front of `path`, and returns the result's length.
 
 /// `keep` is given the byte before each byte too.
-#[inline(always)]
 fn retain(path: &mut [u8], mut keep: impl FnMut(u8, u8) -> bool) -> usize {
     let (mut length, mut previous) = (0, 0);
     for at in 0..path.len() {
@@ -174,7 +173,6 @@ fn resolve_dots(path: &mut [u8], has_escaped_dots: bool) -> usize {
 }
 
 /// The byte that a leading percent-escape stands for, and the text after it.
-#[inline(always)]
 fn escape(text: &[u8]) -> Option<(u8, &[u8])> {
     let [b'%', high, low, rest @ ..] = text else { return None };
     Some((hex(*high, *low)?, rest))

@@ -1,19 +1,21 @@
 //! One client's counter, saved and loaded around every change as the table does.
 
-use tidegate::algorithm::{Limit, Mark, Meter, Stored};
+use tidegate::algorithm::{Holder, Limit, Meter, RefundToken, Stored};
 use tidegate::digest::Digest;
-use tidegate::time::Millis;
+use tidegate::time::Timestamp;
+
+use crate::proxy::Millis;
 
 #[derive(Default)]
 pub struct Counter {
-    expires: Option<Millis>,
+    expires: Option<Timestamp>,
     pub state: Vec<u8>,
 }
 
 impl Counter {
     pub fn meter<'a>(&'a self, limit: &'a Limit, now: Millis) -> Meter<'a> {
         let stored = self.expires.map(|expires| Stored { expires, state: &self.state });
-        Meter::load(limit, stored, Digest::default(), now)
+        Meter::load(limit, stored, Digest::default(), Timestamp(now))
     }
 
     fn change<T>(&mut self, limit: &Limit, now: Millis, act: impl FnOnce(&mut Meter) -> T) -> T {
@@ -25,12 +27,12 @@ impl Counter {
         result
     }
 
-    pub fn add(&mut self, limit: &Limit, amount: u64, now: Millis) -> Mark {
-        self.change(limit, now, |meter| meter.add(amount, 0))
+    pub fn add(&mut self, limit: &Limit, amount: u64, now: Millis) -> RefundToken {
+        self.change(limit, now, |meter| meter.add(amount, Holder::default()))
     }
 
-    pub fn give_back(&mut self, limit: &Limit, amount: u64, mark: Mark, now: Millis) {
-        self.change(limit, now, |meter| meter.give_back(amount, mark));
+    pub fn refund(&mut self, limit: &Limit, amount: u64, token: RefundToken, now: Millis) {
+        self.change(limit, now, |meter| meter.refund(amount, token));
     }
 
     /// Adds the amount if there is room for it.

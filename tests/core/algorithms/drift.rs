@@ -1,6 +1,7 @@
 //! A bucket that is kept from filling hands out exactly its rate.
 
 use tidegate::algorithm::{Algorithm, Align, Limit, Window};
+use tidegate::time;
 
 use super::counter::Counter;
 use crate::proxy::{DAY, SECOND, START};
@@ -9,8 +10,12 @@ use crate::test;
 
 fn drain_for_a_day(per_second: u64) {
     for_seeds(1, |rng| {
-        let limit =
-            Limit::new(Algorithm::TokenBucket, per_second, Window::Span(SECOND), Align::Clock);
+        let limit = Limit::new(
+            Algorithm::TokenBucket,
+            per_second,
+            Window::Span(time::Millis(SECOND)),
+            Align::Clock,
+        );
         let (mut counter, mut taken, mut elapsed) = (Counter::default(), 0, 0);
         while elapsed <= DAY {
             let due = per_second + elapsed * per_second / SECOND - taken;

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 
 use serde_json::json;
 use tidegate::algorithm::{Algorithm, Align, Limit, Window};
+use tidegate::time;
 
 use super::counter::Counter;
 use crate::proxy::*;
@@ -15,7 +16,8 @@ fn a_merged_log_is_never_early_and_at_most_a_thousandth_late() {
     for_seeds(8, |rng| {
         let span = pick(rng, &[999, 1_001, 2_999, MINUTE, DAY]);
         let most = pick(rng, &[1_001, 2_500, 1 << 40]);
-        let limit = Limit::new(Algorithm::SlidingLog, most, Window::Span(span), Align::Clock);
+        let limit =
+            Limit::new(Algorithm::SlidingLog, most, Window::Span(time::Millis(span)), Align::Clock);
         let (mut counter, mut now) = (Counter::default(), START);
         let mut log = VecDeque::new();
         let (mut rejected, late) = (0, span / 1_000);
@@ -39,9 +41,9 @@ fn a_merged_log_is_never_early_and_at_most_a_thousandth_late() {
                 log.push_back((now, cost, counter.add(&limit, cost, now)));
             }
             if rng.u8(..50) == 0
-                && let Some((_, cost, mark)) = log.remove(log.len().saturating_sub(3))
+                && let Some((_, cost, token)) = log.remove(log.len().saturating_sub(3))
             {
-                counter.give_back(&limit, cost, mark, now);
+                counter.refund(&limit, cost, token, now);
             }
         }
         assert!(rejected > 0, "the limit was never reached");

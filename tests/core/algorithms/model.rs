@@ -1,7 +1,9 @@
 //! The definitions, written for clarity alone: a list of every charge, and waits found by search.
 
 use tidegate::algorithm::{Algorithm, Align, Limit, Quota, Verdict};
-use tidegate::time::{END_OF_TIME, Millis};
+use tidegate::time::{self, END_OF_TIME, Timestamp};
+
+use crate::proxy::Millis;
 
 struct Charge {
     id: usize,
@@ -42,8 +44,8 @@ impl Model {
 
     fn counts(&self, charge: &Charge, now: Millis) -> bool {
         match self.limit.algorithm() {
-            Algorithm::SlidingLog => now <= charge.at + self.limit.span(),
-            Algorithm::SlidingCounter => now < charge.until + self.limit.span(),
+            Algorithm::SlidingLog => now <= charge.at + self.limit.span().0,
+            Algorithm::SlidingCounter => now < charge.until + self.limit.span().0,
             _ if self.is_bucket() => self.lacking_at(now) > 0,
             _ => now < charge.until,
         }
@@ -54,7 +56,7 @@ impl Model {
     }
 
     pub fn used(&self, now: Millis) -> u64 {
-        let (now, span) = (now.max(self.stamp), self.limit.span());
+        let (now, span) = (now.max(self.stamp), self.limit.span().0);
         match self.limit.algorithm() {
             _ if self.is_bucket() => self.lacking_at(now).div_ceil(span.into()) as u64,
             Algorithm::SlidingCounter => {
@@ -70,7 +72,7 @@ impl Model {
     /// The first instant from `now` on at which at most `target` is in use.
     fn first_time_within(&self, target: u64, now: Millis) -> Millis {
         let mut reach = 1;
-        while self.used(now + reach) > target && reach < END_OF_TIME {
+        while self.used(now + reach) > target && reach < END_OF_TIME.0 {
             reach *= 2;
         }
         let (mut early, mut late) = (now, now + reach);
@@ -78,7 +80,7 @@ impl Model {
             let middle = early.midpoint(late);
             if self.used(middle) <= target { late = middle } else { early = middle + 1 }
         }
-        early.min(END_OF_TIME)
+        early.min(END_OF_TIME.0)
     }
 
     pub fn capacity(&self) -> u64 {
@@ -89,20 +91,23 @@ impl Model {
         let Some(target) = self.capacity().checked_sub(cost) else { return Verdict::Never };
         match self.first_time_within(target, now) - now {
             0 => Verdict::Pass,
-            wait if wait <= self.limit.max_delay => Verdict::Hold(wait),
-            wait => Verdict::Wait(wait - self.limit.max_delay),
+            wait if wait <= self.limit.max_delay.0 => Verdict::Delay(time::Millis(wait)),
+            wait => Verdict::Wait(time::Millis(wait) - self.limit.max_delay),
         }
     }
 
     pub fn quota(&self, now: Millis) -> Quota {
         let remaining = self.capacity().saturating_sub(self.used(now));
         let rises = (self.capacity() - remaining).checked_sub(1);
-        Quota { remaining, reset: rises.map_or(now, |target| self.first_time_within(target, now)) }
+        Quota {
+            remaining,
+            reset: Timestamp(rises.map_or(now, |target| self.first_time_within(target, now))),
+        }
     }
 
     /// Moves the counter to `now`, forgetting for good what has run out.
     pub fn advance(&mut self, now: Millis) {
-        let (now, span) = (now.max(self.stamp), self.limit.span());
+        let (now, span) = (now.max(self.stamp), self.limit.span().0);
         let charges = std::mem::take(&mut self.charges);
         self.charges = charges.into_iter().filter(|charge| self.counts(charge, now)).collect();
         self.history.push((None, self.refill(now - self.stamp)));
@@ -117,7 +122,7 @@ impl Model {
 
     /// Returns the charge's id.
     pub fn add(&mut self, amount: u64, now: Millis) -> usize {
-        let (at, span) = (now.max(self.stamp), self.limit.span());
+        let (at, span) = (now.max(self.stamp), self.limit.span().0);
         self.advance(now);
         let until = match (self.limit.algorithm(), self.charges.first()) {
             _ if self.is_bucket() => {
@@ -136,7 +141,7 @@ impl Model {
         self.next_id
     }
 
-    pub fn give_back(&mut self, id: usize, amount: u64, now: Millis) {
+    pub fn refund(&mut self, id: usize, amount: u64, now: Millis) {
         let now = now.max(self.stamp);
         self.advance(now);
         if let Some(charge) = self.charges.iter_mut().find(|charge| charge.id == id) {
@@ -146,7 +151,7 @@ impl Model {
         self.lacking = 0;
         for (charge, parts) in &mut self.history {
             if *charge == Some(id) {
-                *parts -= u128::from(amount) * u128::from(self.limit.span());
+                *parts -= u128::from(amount) * u128::from(self.limit.span().0);
             }
             self.lacking = match charge {
                 Some(_) => self.lacking + *parts,

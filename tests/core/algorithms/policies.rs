@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use serde_json::{Value, json};
 use tidegate::algorithm::{Algorithm, Align, Limit, Quota, Verdict, Window};
-use tidegate::time::Millis;
+use tidegate::time;
 
 use super::model::Model;
 use crate::proxy::*;
@@ -26,7 +26,7 @@ impl Modelled {
         let choice = index(rng, WINDOWED.len());
         let algorithm = [FixedWindow, SlidingLog, SlidingCounter, TokenBucket][choice];
         let (most, span) = (rng.u64(4..14), pick(rng, windows));
-        let modelled = Limit::new(algorithm, most, Window::Span(span), Align::Clock);
+        let modelled = Limit::new(algorithm, most, Window::Span(time::Millis(span)), Align::Clock);
         Self {
             written: limit(WINDOWED[choice], most, &format!("{span}ms")),
             models: (0..clients).map(|_| Model::new(modelled)).collect(),
@@ -43,7 +43,7 @@ impl Modelled {
 /// The reply's headers must describe one of these limits, whichever way a tie is broken.
 fn assert_describes(reply: &Reply, candidates: impl Iterator<Item = (u64, Quota)>) {
     let expected: Vec<_> = candidates
-        .map(|(limit, quota)| (limit, quota.remaining, (quota.reset - START).div_ceil(SECOND)))
+        .map(|(limit, quota)| (limit, quota.remaining, (quota.reset.0 - START).div_ceil(SECOND)))
         .collect();
     assert!(expected.contains(&reply.quota()), "{:?} is not in {expected:?}", reply.quota());
 }
@@ -84,14 +84,14 @@ fn replies_agree_with_the_models_of_all_their_limits() {
                 for limit in &mut limits {
                     let id = limit.of(user).add(cost, now);
                     if limit.counts_failures && status != 401 {
-                        limit.of(user).give_back(id, cost, now);
+                        limit.of(user).refund(id, cost, now);
                     }
                 }
             }
             let quotas =
                 limits.each_mut().map(|it| (it.of(user).capacity(), it.of(user).quota(now)));
             if let Verdict::Wait(wait) = worst {
-                assert_eq!((reply.status, reply.retry_after()), (429, wait.div_ceil(SECOND)));
+                assert_eq!((reply.status, reply.retry_after()), (429, wait.0.div_ceil(SECOND)));
                 let longest = quotas.into_iter().zip(verdicts).filter(|(_, it)| *it == worst);
                 assert_describes(&reply, longest.map(|(quota, _)| quota));
             } else {

@@ -2,18 +2,18 @@
 
 use fastrand::Rng;
 use tidegate::algorithm::{Algorithm, Align, Limit, MAX_AMOUNT, MAX_USED, MAX_WINDOW};
-use tidegate::algorithm::{Mark, Window};
-use tidegate::time::Millis;
+use tidegate::algorithm::{RefundToken, Window};
+use tidegate::time;
 
 use super::counter::Counter;
 use super::model::Model;
-use crate::proxy::{DAY, MINUTE, SECOND, START};
+use crate::proxy::{DAY, MINUTE, Millis, SECOND, START};
 use crate::seeds::{for_seeds, index, pick};
 use crate::test;
 
 struct Receipt {
     id: usize,
-    mark: Mark,
+    token: RefundToken,
     amount: u64,
 }
 
@@ -35,8 +35,8 @@ impl History<'_> {
     /// Counts saturate, which the model leaves out.
     fn add(&mut self, amount: u64) {
         if self.model.used(self.now) + amount <= MAX_USED / 2 {
-            let mark = self.counter.add(&self.model.limit, amount, self.now);
-            self.receipts.push(Receipt { id: self.model.add(amount, self.now), mark, amount });
+            let token = self.counter.add(&self.model.limit, amount, self.now);
+            self.receipts.push(Receipt { id: self.model.add(amount, self.now), token, amount });
         }
     }
 
@@ -49,18 +49,18 @@ impl History<'_> {
         }
     }
 
-    fn give_back(&mut self) {
+    fn refund(&mut self) {
         let recent = index(self.rng, self.receipts.len().min(6));
-        let Receipt { id, mark, amount } = self.receipts.remove(self.receipts.len() - 1 - recent);
+        let Receipt { id, token, amount } = self.receipts.remove(self.receipts.len() - 1 - recent);
         let amount = if self.rng.bool() { amount } else { self.rng.u64(1..=amount) };
-        self.counter.give_back(&self.model.limit, amount, mark, self.now);
-        self.model.give_back(id, amount, self.now);
+        self.counter.refund(&self.model.limit, amount, token, self.now);
+        self.model.refund(id, amount, self.now);
     }
 
     /// Mostly to the edges, where the faults are.
     fn step_forward(&mut self) {
-        let span = self.model.limit.span();
-        let to_reset = self.model.quota(self.now).reset - self.now;
+        let span = self.model.limit.span().0;
+        let to_reset = self.model.quota(self.now).reset.0 - self.now;
         let (short, long) = (self.rng.u64(..=span / 8), self.rng.u64(..=2 * span));
         let edge = pick(self.rng, &[span, span - self.now % span, to_reset.clamp(1, 2 * span)]);
         let step = pick(self.rng, &[1, short, short, short, long, edge - 1, edge, edge + 1]);
@@ -71,7 +71,7 @@ impl History<'_> {
     fn step_back(&mut self) {
         // Once its time comes round again, nothing can tell a lapsed charge from a new one.
         self.receipts.retain(|receipt| self.model.remembers(receipt.id, self.now));
-        let reach = pick(self.rng, &[2, self.model.limit.span(), 2 * self.model.limit.span()]);
+        let reach = pick(self.rng, &[2, self.model.limit.span().0, 2 * self.model.limit.span().0]);
         self.now = (self.now - self.rng.u64(..=reach)).max(START / 2);
     }
 
@@ -98,14 +98,19 @@ fn any_limit(rng: &mut Rng, algorithm: Algorithm) -> u64 {
 
 fn agrees_with_the_model(algorithm: Algorithm, align: Align) {
     for_seeds(120, |rng| {
-        let span = pick(rng, &[1, 7, 500, SECOND, MINUTE, DAY, (1 << 32) + 1, MAX_WINDOW]);
-        let mut limit = Limit::new(algorithm, any_limit(rng, algorithm), Window::Span(span), align);
+        let span = pick(rng, &[1, 7, 500, SECOND, MINUTE, DAY, (1 << 32) + 1, MAX_WINDOW.0]);
+        let mut limit = Limit::new(
+            algorithm,
+            any_limit(rng, algorithm),
+            Window::Span(time::Millis(span)),
+            align,
+        );
         if algorithm == Algorithm::TokenBucket && rng.bool() {
             limit.burst = Some(rng.u64(1..=2 * limit.limit).min(MAX_AMOUNT));
         }
         if algorithm == Algorithm::LeakyBucket || algorithm == Algorithm::TokenBucket && rng.bool()
         {
-            limit.max_delay = rng.u64(1..=span);
+            limit.max_delay = time::Millis(rng.u64(1..=span));
         }
         limit.is_refundable = true;
         let (now, model) = (START + rng.u64(..span), Model::new(limit));
@@ -118,7 +123,7 @@ fn agrees_with_the_model(algorithm: Algorithm, align: Align) {
                     let debt = it.any_amount();
                     it.add(debt);
                 }
-                5..11 if !it.receipts.is_empty() => it.give_back(),
+                5..11 if !it.receipts.is_empty() => it.refund(),
                 11..20 => it.step_forward(),
                 _ => it.request(),
             }

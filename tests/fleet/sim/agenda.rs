@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell, RefMut};
 use std::collections::BTreeMap;
 
-use tidegate::time::Micros;
+use crate::sim::Micros;
 
 use super::{MS, START};
 

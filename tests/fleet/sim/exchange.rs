@@ -1,9 +1,9 @@
 //! A request, what the upstream would do with it, and what its client saw.
 
+use crate::sim::Micros;
 use tidegate::limiter::Upstream;
 use tidegate::request::MemoryRequest;
 use tidegate::response::Headers;
-use tidegate::time::Micros;
 
 /// Policies read the client from `x-key`, a cost from `x-cost`, and a corrected cost from `x-used`.
 #[derive(Clone, Debug)]

@@ -4,12 +4,12 @@ use std::cell::{Cell, RefCell};
 use std::collections::{HashMap, VecDeque};
 use std::rc::Rc;
 
-use tidegate::host::{Counter, Gauge, Host, QueueId, RuleCounter};
+use tidegate::host::{Gauge, Host, Metric, QueueId, Queues, RuleMetric};
 use tidegate::store::{Key, MemoryStore, SharedData, Version};
-use tidegate::time::{Micros, Millis};
+use tidegate::time::{ProxyTime, SteadyTime, Timestamp};
 
 use super::agenda::{Agenda, Event};
-use super::{MS, START};
+use super::{MS, Micros, START};
 
 /// One write in this many fails, as if another worker had got in first.
 const WRITES_PER_CONFLICT: u32 = 32;
@@ -28,8 +28,8 @@ pub struct Proxy {
     pub data: MemoryStore,
     steady_at_start: Micros,
     queues: RefCell<Vec<Queue>>,
-    counters: RefCell<HashMap<Counter, u64>>,
-    rule_counters: RefCell<HashMap<(usize, RuleCounter), u64>>,
+    counters: RefCell<HashMap<Metric, u64>>,
+    rule_counters: RefCell<HashMap<(usize, RuleMetric), u64>>,
     in_fallback: Cell<bool>,
 }
 
@@ -38,11 +38,11 @@ impl Proxy {
         Self { steady_at_start, ..Self::default() }
     }
 
-    pub fn counter(&self, counter: Counter) -> u64 {
+    pub fn counter(&self, counter: Metric) -> u64 {
         self.counters.borrow().get(&counter).copied().unwrap_or(0)
     }
 
-    pub fn rule_counter(&self, rule: usize, counter: RuleCounter) -> u64 {
+    pub fn rule_counter(&self, rule: usize, counter: RuleMetric) -> u64 {
         self.rule_counters.borrow().get(&(rule, counter)).copied().unwrap_or(0)
     }
 
@@ -78,14 +78,30 @@ impl SharedData for WorkerHost {
 }
 
 impl Host for WorkerHost {
-    fn wall_clock(&self) -> Millis {
-        (self.agenda.now() / MS).saturating_add_signed(self.proxy.skew.get())
+    fn wall_clock(&self) -> ProxyTime {
+        ProxyTime(Timestamp((self.agenda.now() / MS).saturating_add_signed(self.proxy.skew.get())))
     }
 
-    fn steady_clock(&self) -> Micros {
-        self.agenda.now() - START + self.proxy.steady_at_start
+    fn steady_clock(&self) -> SteadyTime {
+        SteadyTime(self.agenda.now() - START + self.proxy.steady_at_start)
     }
 
+    fn count_rule(&self, rule: usize, counter: RuleMetric) {
+        *self.proxy.rule_counters.borrow_mut().entry((rule, counter)).or_default() += 1;
+    }
+
+    fn count(&self, counter: Metric, by: u64) {
+        *self.proxy.counters.borrow_mut().entry(counter).or_default() += by;
+    }
+
+    fn set_gauge(&self, gauge: Gauge, value: u64) {
+        if gauge == Gauge::RedisFallback {
+            self.proxy.in_fallback.set(value == 1);
+        }
+    }
+}
+
+impl Queues for WorkerHost {
     fn register_queue(&self, name: &str) -> QueueId {
         let mut queues = self.proxy.queues.borrow_mut();
         let index = queues.iter().position(|queue| queue.name == name).unwrap_or_else(|| {
@@ -105,19 +121,5 @@ impl Host for WorkerHost {
 
     fn dequeue(&self, queue: QueueId) -> Option<Vec<u8>> {
         self.proxy.queues.borrow_mut()[queue as usize].messages.pop_front()
-    }
-
-    fn count_rule(&self, rule: usize, counter: RuleCounter) {
-        *self.proxy.rule_counters.borrow_mut().entry((rule, counter)).or_default() += 1;
-    }
-
-    fn count(&self, counter: Counter, by: u64) {
-        *self.proxy.counters.borrow_mut().entry(counter).or_default() += by;
-    }
-
-    fn set_gauge(&self, gauge: Gauge, value: u64) {
-        if gauge == Gauge::RedisFallback {
-            self.proxy.in_fallback.set(value == 1);
-        }
     }
 }

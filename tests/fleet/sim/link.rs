@@ -3,7 +3,7 @@
 use std::cell::LazyCell;
 use std::ops::RangeInclusive;
 
-use tidegate::time::Micros;
+use crate::sim::Micros;
 
 use super::MS;
 use super::agenda::{Agenda, Event};

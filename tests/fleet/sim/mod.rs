@@ -12,6 +12,7 @@ mod server;
 mod worker;
 
 use std::rc::Rc;
+use std::sync::Arc;
 
 use agenda::{Agenda, Event};
 pub use exchange::{Exchange, Outcome, Request, from};
@@ -19,10 +20,13 @@ use host::{Proxy, WorkerHost};
 use link::Link;
 use serde_json::{Value, json};
 pub use server::StoredKey;
-use tidegate::host::Counter;
+use tidegate::host::Metric;
 use tidegate::policy::Policy;
-use tidegate::time::Micros;
 use worker::Worker;
+
+/// The tests do their sums on plain numbers, for both instants and durations.
+pub type Micros = u64;
+pub type Millis = u64;
 
 pub const MS: Micros = 1_000;
 pub const SECOND: Micros = 1_000 * MS;
@@ -100,7 +104,7 @@ impl Sim {
     /// Loads a policy in every proxy. The workers of the one before finish their streams.
     pub fn push_policy(&mut self, policy: &Value) {
         let compiled = Policy::from_json(policy.to_string().as_bytes(), None);
-        let policy = Rc::new(compiled.unwrap_or_else(|problems| panic!("{policy}: {problems:?}")));
+        let policy = Arc::new(compiled.unwrap_or_else(|problems| panic!("{policy}: {problems:?}")));
         for proxy in 0..self.proxies.len() {
             for old in std::mem::take(&mut self.serving[proxy]) {
                 self.workers[old].as_mut().unwrap().is_draining = true;
@@ -161,7 +165,7 @@ impl Sim {
             decided: now,
             ended: None,
         });
-        worker.on_request(stream, &mut self.exchanges[stream]);
+        worker.on_request(stream, &mut self.exchanges);
         stream
     }
 
@@ -235,9 +239,9 @@ impl Sim {
                 self.agenda.after(worker.frozen_until - now, id, event)
             }
             (event, Some(worker)) => {
-                if let Some((token, pipeline)) = worker.handle(event, &mut self.exchanges) {
+                if let Some(call) = worker.handle(event, &mut self.exchanges) {
                     self.link.calls.push((now, worker.proxy));
-                    self.link.send(&self.agenda, id, token, pipeline);
+                    self.link.send(&self.agenda, id, call.id, call.pipeline);
                 }
                 self.workers[id].take_if(|worker| worker.has_drained());
             }
@@ -268,7 +272,7 @@ impl Sim {
     }
 
     /// A metric, summed over the proxies.
-    pub fn total(&self, counter: Counter) -> u64 {
+    pub fn total(&self, counter: Metric) -> u64 {
         self.proxies.iter().map(|proxy| proxy.counter(counter)).sum()
     }
 

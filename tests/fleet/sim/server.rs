@@ -5,9 +5,9 @@ use std::io::{Read, Write};
 use std::net::{Ipv4Addr, TcpStream};
 use std::sync::LazyLock;
 
-use tidegate::fleet::resp::{push_array_head, push_bulk, push_command};
+use crate::sim::Millis;
+use tidegate::fleet::batching::resp::{push_array_head, push_bulk, push_command};
 use tidegate::fleet::wire::SCRIPT;
-use tidegate::time::Millis;
 
 use crate::support::{PATIENCE, Redis};
 
@@ -20,7 +20,7 @@ static ON_VIRTUAL_TIME: LazyLock<String> = LazyLock::new(|| {
 });
 
 static HASHES: LazyLock<[String; 2]> = LazyLock::new(|| {
-    [SCRIPT, &ON_VIRTUAL_TIME].map(|script| sha1_smol::Sha1::from(script).digest().to_string())
+    [&*SCRIPT, &ON_VIRTUAL_TIME].map(|script| sha1_smol::Sha1::from(script).digest().to_string())
 });
 
 pub struct Server {
@@ -51,7 +51,7 @@ impl Server {
         assert_eq!(take_command(&mut pipeline), [b"QUIT"]);
         assert!(pipeline.is_empty());
         let (real, swapped) = match command[0] {
-            b"EVAL" => (SCRIPT, &*ON_VIRTUAL_TIME),
+            b"EVAL" => (SCRIPT.as_str(), &*ON_VIRTUAL_TIME),
             _ => (&*HASHES[0], &HASHES[1]),
         };
         assert!(command[1] == real.as_bytes(), "the call is not to the script");

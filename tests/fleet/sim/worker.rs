@@ -1,20 +1,16 @@
-//! Drives a gate as the filter's own worker does, with the agenda in place of Envoy.
+//! A host for the engine, with the agenda in place of Envoy.
 
 use std::collections::HashMap;
-use std::rc::Rc;
+use std::sync::Arc;
 
-use tidegate::fleet::CallError;
-use tidegate::gate::{Gate, Step, VisitId};
-use tidegate::host::Host;
-use tidegate::policy::{Plan, Policy};
-use tidegate::response::{Rejection, Responder};
-use tidegate::time::Micros;
+use tidegate::engine::{Action, Engine, RequestId, Step};
+use tidegate::fleet::batching::BatchingTransport;
+use tidegate::fleet::transport::{CallError, RedisCall};
+use tidegate::policy::Policy;
 
 use super::agenda::Event;
 use super::host::WorkerHost;
-use super::{Exchange, MS, Outcome};
-
-const MAX_STREAMS_AT_ONCE: usize = 48;
+use super::{Exchange, MS, Micros, Outcome};
 
 pub struct Worker {
     pub proxy: usize,
@@ -22,31 +18,27 @@ pub struct Worker {
     pub is_draining: bool,
     /// Its thread does not run until then.
     pub frozen_until: Micros,
-    policy: Rc<Policy>,
     host: WorkerHost,
-    gate: Gate<WorkerHost>,
-    responder: Responder,
-    streams: HashMap<usize, VisitId>,
-    next_tick: Micros,
+    engine: Engine<WorkerHost>,
+    streams: HashMap<usize, RequestId>,
+    /// Identifies the timer that was set last.
     timer: u64,
 }
 
 impl Worker {
-    pub fn new(proxy: usize, policy: Rc<Policy>, host: WorkerHost) -> Self {
-        let random = [(); 3].map(|()| host.agenda.rng().u64(..));
+    pub fn new(proxy: usize, policy: Arc<Policy>, host: WorkerHost) -> Self {
+        let [for_transport, random @ ..] = [(); 4].map(|()| host.agenda.rng().u64(..));
+        let transport = BatchingTransport::for_policy(&policy, host.clone(), None, for_transport);
         let mut worker = Self {
             proxy,
             is_draining: false,
             frozen_until: 0,
-            gate: Gate::new(policy.clone(), host.clone(), None, random),
-            responder: Responder::new(policy.clone()),
+            engine: Engine::new(policy, host.clone(), transport, random),
             streams: HashMap::new(),
-            next_tick: 0,
             timer: 0,
-            policy,
             host,
         };
-        worker.set_tick();
+        worker.run_actions(&mut []);
         worker
     }
 
@@ -62,116 +54,104 @@ impl Worker {
         self.streams.keys().copied()
     }
 
-    pub fn on_request(&mut self, stream: usize, exchange: &mut Exchange) {
-        let mut plan = Plan::default();
-        self.policy.plan(&exchange.request.headers(), &mut plan);
-        assert!(!plan.charges.is_empty(), "no rule applies to {:?}", exchange.request);
-        let (visit, step) = self.gate.on_request(stream as u32, &plan, self.gate.now());
-        self.streams.insert(stream, visit);
+    pub fn on_request(&mut self, stream: usize, exchanges: &mut [Exchange]) {
+        let exchange = &mut exchanges[stream];
+        let started = self.engine.handle_request(stream as u32, &exchange.request.headers(), None);
+        let (id, step) =
+            started.unwrap_or_else(|| panic!("no rule applies to {:?}", exchange.request));
+        self.streams.insert(stream, id);
         if let Some(wait) = exchange.request.leaves_after {
             self.after(wait, Event::ClientLeaves(stream));
         }
-        self.carry_out(step, stream, exchange);
-        self.follow_wake();
+        match step {
+            Step::Pause => {}
+            Step::Continue => self.forward(stream, exchange),
+            Step::Reject => self.reject(stream, exchange),
+        }
+        assert!(self.run_actions(exchanges).is_none(), "Redis was called from a stream's callback");
     }
 
-    /// Returns a call to make, with its token.
-    pub fn handle(&mut self, event: Event, exchanges: &mut [Exchange]) -> Option<(u64, Vec<u8>)> {
+    /// Returns a call to make.
+    pub fn handle(&mut self, event: Event, exchanges: &mut [Exchange]) -> Option<RedisCall> {
         match event {
-            Event::QueueReady => return self.on_wake(exchanges),
-            Event::Tick(timer) if timer == self.timer => {
-                self.gate.on_timer();
-                let call = self.on_wake(exchanges);
-                self.set_tick();
-                return call;
-            }
+            Event::QueueReady => self.engine.handle_wake(),
+            Event::Tick(timer) if timer == self.timer => self.engine.handle_timer(),
             Event::UpstreamResponse(stream) => self.respond(stream, &mut exchanges[stream]),
             Event::ClientLeaves(stream) => self.end(stream, &mut exchanges[stream]),
             Event::CallResponse(call, body) => {
-                self.gate.on_redis_reply(
-                    call,
-                    body.as_deref().ok_or(CallError::NotSent("the connection failed")),
-                );
+                let reply = body.as_deref().ok_or(CallError::NotSent("the connection failed"));
+                self.engine.handle_redis_reply(call, reply);
             }
-            _ => {}
+            Event::Tick(_) | Event::CallArrives(..) => {}
         }
-        None
+        self.run_actions(exchanges)
     }
 
-    fn on_wake(&mut self, exchanges: &mut [Exchange]) -> Option<(u64, Vec<u8>)> {
-        let call = self.gate.on_wake().map(|call| (call.id, call.pipeline));
-        if call.is_none() {
-            self.release_ready(exchanges);
+    fn run_actions(&mut self, exchanges: &mut [Exchange]) -> Option<RedisCall> {
+        let mut call = None;
+        while let Some(action) = self.engine.poll_action() {
+            let agenda = self.host.agenda.clone();
+            match action {
+                Action::Resume(stream) => {
+                    self.forward(stream as usize, &mut exchanges[stream as usize])
+                }
+                Action::Reject(stream, _) => {
+                    self.reject(stream as usize, &mut exchanges[stream as usize])
+                }
+                Action::CallRedis(new) => call = Some(new),
+                Action::Wake => {
+                    let lateness = agenda.rng().u64(..=agenda.wake_lateness.get());
+                    self.after(lateness, Event::QueueReady);
+                }
+                Action::SetTimer(wait) => {
+                    let lateness = agenda.rng().u64(..=agenda.timer_lateness.get());
+                    self.timer = agenda.new_token();
+                    self.after(wait.0 * MS + lateness, Event::Tick(self.timer));
+                }
+            }
         }
-        self.gate.wake_if_ready();
-        self.follow_wake();
         call
     }
 
-    fn release_ready(&mut self, exchanges: &mut [Exchange]) {
-        for _ in 0..MAX_STREAMS_AT_ONCE {
-            let Some((stream, visit, step)) = self.gate.next_ready() else { break };
-            let stream = stream as usize;
-            assert_eq!(self.streams.get(&stream), Some(&visit), "an ended stream was resumed");
-            self.carry_out(step, stream, &mut exchanges[stream]);
-        }
+    fn decide(&self, stream: usize, exchange: &mut Exchange, outcome: Outcome) {
+        assert!(self.streams.contains_key(&stream), "an ended stream was resumed");
+        assert_eq!(exchange.outcome, Outcome::Undecided, "a request was decided twice");
+        (exchange.outcome, exchange.decided) = (outcome, self.host.agenda.now());
     }
 
-    fn carry_out(&mut self, step: Step, stream: usize, exchange: &mut Exchange) {
-        assert_eq!(exchange.outcome, Outcome::Undecided, "a request was decided twice");
-        exchange.decided = self.host.agenda.now();
-        match step {
-            Step::Pause => {}
-            Step::Continue => {
-                exchange.outcome = Outcome::Admitted;
-                self.after(exchange.request.lasts, Event::UpstreamResponse(stream));
-            }
-            Step::Reject => {
-                let (mut reply, mut rng) = (Rejection::default(), self.gate.rng.fork());
-                let tab = &self.gate.decision(self.streams[&stream]).enforced;
-                self.responder.reject(tab, self.gate.now(), &mut rng, exchange, &mut reply);
-                exchange.outcome = match reply.status {
-                    429 if reply.details.starts_with(b"tidegate_banned") => Outcome::Banned,
-                    429 => Outcome::Limited,
-                    503 => Outcome::Unavailable,
-                    other => panic!("status {other}"),
-                };
-                // The filter sees its own reply go by.
-                assert!(!self.gate.on_response(self.streams[&stream], &Some(reply.status)));
-                self.end(stream, exchange);
-            }
-        }
+    fn forward(&mut self, stream: usize, exchange: &mut Exchange) {
+        self.decide(stream, exchange, Outcome::Admitted);
+        self.after(exchange.request.lasts, Event::UpstreamResponse(stream));
+    }
+
+    fn reject(&mut self, stream: usize, exchange: &mut Exchange) {
+        let id = self.streams[&stream];
+        let reply = self.engine.write_rejection(id, &exchange.request.headers(), exchange);
+        let status = reply.status;
+        let outcome = match status {
+            429 if reply.details.starts_with(b"tidegate_banned") => Outcome::Banned,
+            429 => Outcome::Limited,
+            503 => Outcome::Unavailable,
+            other => panic!("status {other}"),
+        };
+        self.decide(stream, exchange, outcome);
+        // The filter sees its own reply go by.
+        assert!(!self.engine.handle_response(id, &Some(status)));
+        self.end(stream, exchange);
     }
 
     fn respond(&mut self, stream: usize, exchange: &mut Exchange) {
-        let Some(&visit) = self.streams.get(&stream) else { return };
-        assert!(self.gate.on_response(visit, &exchange.request));
-        let tab = &self.gate.decision(visit).enforced;
-        self.responder.quota_headers(tab, || self.gate.now(), exchange);
+        let Some(&id) = self.streams.get(&stream) else { return };
+        assert!(self.engine.handle_response(id, &exchange.request));
+        self.engine.write_quota_headers(id, exchange);
         self.end(stream, exchange);
     }
 
     fn end(&mut self, stream: usize, exchange: &mut Exchange) {
-        if let Some(visit) = self.streams.remove(&stream) {
+        if let Some(id) = self.streams.remove(&stream) {
             exchange.ended = Some(self.host.agenda.now());
-            self.gate.on_end(visit);
-            self.follow_wake();
+            self.engine.handle_end(id);
         }
-    }
-
-    fn follow_wake(&mut self) {
-        if self.gate.take_wake_moved() && self.gate.next_wake() < self.next_tick {
-            self.set_tick();
-        }
-    }
-
-    fn set_tick(&mut self) {
-        self.next_tick = self.gate.next_wake();
-        let period = self.next_tick.saturating_sub(self.host.steady_clock()).div_ceil(MS).max(1);
-        let agenda = &self.host.agenda;
-        let lateness = agenda.rng().u64(..=agenda.timer_lateness.get());
-        self.timer = agenda.new_token();
-        self.after(period * MS + lateness, Event::Tick(self.timer));
     }
 
     fn after(&self, delay: Micros, event: Event) {

@@ -6,23 +6,24 @@
 
 use jiff::fmt::strtime;
 use tidegate::request::address;
+use tidegate::time::Millis;
 
 use super::scan::{Scanner, given, is_name, number};
-use super::{Micros, Skip, micros_of};
+use super::{LogTime, Skip, micros_of};
 use crate::replay::entry::EntryWriter;
 use crate::replay::fields::Field;
 
 #[derive(Default)]
 pub struct Parser {
     /// Most lines have the time of the line before.
-    last_time: Option<([u8; TIME_BYTES], Micros)>,
+    last_time: Option<([u8; TIME_BYTES], LogTime)>,
     unescaped: Vec<u8>,
 }
 
 const TIME_BYTES: usize = "29/Jan/2025:00:00:13 +0000".len();
 
 impl Parser {
-    pub fn parse(&mut self, line: &[u8], entry: &mut EntryWriter) -> Result<Micros, Skip> {
+    pub fn parse(&mut self, line: &[u8], entry: &mut EntryWriter) -> Result<LogTime, Skip> {
         let (start, time, mut line) = split_at_time(line).ok_or(Skip::UnknownFormat)?;
         before_time(start, entry).ok_or(Skip::UnknownFormat)?;
         let (method, target) = line.request_line()?;
@@ -55,12 +56,12 @@ impl Parser {
         } else {
             let _count_router_and_server =
                 (number(line.word())?, quoted(&mut line)?, quoted(&mut line)?);
-            entry.duration = number(line.word().strip_suffix(b"ms")?);
+            entry.duration = number(line.word().strip_suffix(b"ms")?).map(Millis);
         }
         Some(())
     }
 
-    fn time(&mut self, text: &[u8]) -> Result<Micros, Skip> {
+    fn time(&mut self, text: &[u8]) -> Result<LogTime, Skip> {
         if let Some((last_text, time)) = self.last_time
             && last_text == text
         {

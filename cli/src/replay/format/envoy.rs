@@ -5,10 +5,11 @@
 //! {cluster upstream_local downstream_local downstream_remote server_name route}`
 
 use tidegate::request::address;
+use tidegate::time::Millis;
 
 use super::mesh::Hop;
 use super::scan::{Scanner, given, number};
-use super::{Micros, Skip, rfc3339};
+use super::{LogTime, Skip, rfc3339};
 use crate::replay::entry::EntryWriter;
 use crate::replay::fields::Field;
 
@@ -16,7 +17,7 @@ pub fn parse(
     line: &[u8],
     times: &mut rfc3339::Parser,
     entry: &mut EntryWriter,
-) -> Result<Micros, Skip> {
+) -> Result<LogTime, Skip> {
     let mut line = Scanner(&line[1..]);
     let time = line.until(b']').ok_or(Skip::UnknownFormat)?;
     let (method, target) = line.request_line()?;
@@ -42,7 +43,7 @@ fn after_status<'a>(mut line: Scanner<'a>, entry: &mut EntryWriter) -> Option<Ho
         numbers = Scanner(line.until(b'"')?);
     }
     let _upstream_time = numbers.last_word();
-    entry.duration = number(numbers.last_word());
+    entry.duration = number(numbers.last_word()).map(Millis);
     let forwarded_for = until_closing_quote(&mut line)?;
     line.open_quote()?;
 

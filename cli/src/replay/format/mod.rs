@@ -18,7 +18,11 @@ pub const FORMATS: &str = "Common or Combined Log Format, Envoy's or Istio's def
                            also inside a Docker or Kubernetes log; as UTF-8 text or gzip";
 
 /// Microseconds since the Unix epoch: finer than the limiter's clock, so as to keep the order.
-pub type Micros = u64;
+pub type LogTime = u64;
+
+pub fn timestamp(time: LogTime) -> tidegate::time::Timestamp {
+    tidegate::time::Timestamp(time / 1_000)
+}
 
 /// Why a line is not a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -67,7 +71,7 @@ pub struct Parser {
 impl Parser {
     /// Replaces `entry` with the line's fields, and gives its time. `None` is for a blank line, or
     /// a part of a line that is not yet whole.
-    pub fn parse(&mut self, line: &[u8], entry: &mut EntryWriter) -> Result<Option<Micros>, Skip> {
+    pub fn parse(&mut self, line: &[u8], entry: &mut EntryWriter) -> Result<Option<LogTime>, Skip> {
         // No server's format accepts a container's line, so a plain log pays nothing for them.
         self.servers.parse(line, entry).or_else(|skip| {
             let inner = self.containers.unwrap(line).ok_or(skip)??;
@@ -89,7 +93,7 @@ struct Servers {
 }
 
 impl Servers {
-    fn parse(&mut self, line: &[u8], entry: &mut EntryWriter) -> Result<Option<Micros>, Skip> {
+    fn parse(&mut self, line: &[u8], entry: &mut EntryWriter) -> Result<Option<LogTime>, Skip> {
         entry.clear();
         let line = line.trim_ascii();
         let time = match line.first() {
@@ -102,11 +106,11 @@ impl Servers {
     }
 }
 
-fn micros_of(time: Timestamp) -> Result<Micros, Skip> {
+fn micros_of(time: Timestamp) -> Result<LogTime, Skip> {
     within_the_clock(time.as_microsecond())
 }
 
-fn within_the_clock(micros: i64) -> Result<Micros, Skip> {
-    let micros = Micros::try_from(micros).ok().filter(|micros| micros / 1_000 <= END_OF_TIME);
+fn within_the_clock(micros: i64) -> Result<LogTime, Skip> {
+    let micros = LogTime::try_from(micros).ok().filter(|micros| micros / 1_000 <= END_OF_TIME.0);
     micros.ok_or(Skip::TimeOutOfRange)
 }

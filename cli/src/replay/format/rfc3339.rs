@@ -3,19 +3,19 @@
 use jiff::fmt::temporal::DateTimeParser;
 
 use super::scan::number;
-use super::{Micros, Skip, micros_of, within_the_clock};
+use super::{LogTime, Skip, micros_of, within_the_clock};
 
 const MINUTE_BYTES: usize = "2025-01-29T00:00:".len();
-const SECOND: Micros = 1_000_000;
+const MICROS_PER_SECOND: u64 = 1_000_000;
 
 #[derive(Default)]
 pub struct Parser {
-    last_minute: Option<([u8; MINUTE_BYTES], Micros)>,
+    last_minute: Option<([u8; MINUTE_BYTES], LogTime)>,
 }
 
 impl Parser {
     #[inline]
-    pub fn parse(&mut self, text: &[u8]) -> Result<Micros, Skip> {
+    pub fn parse(&mut self, text: &[u8]) -> Result<LogTime, Skip> {
         let Some((minute, past)) = split_at_minute(text) else { return parse_in_full(text) };
         if let Some((last_text, start)) = &self.last_minute
             && last_text == minute
@@ -28,14 +28,14 @@ impl Parser {
     }
 }
 
-fn parse_in_full(text: &[u8]) -> Result<Micros, Skip> {
+fn parse_in_full(text: &[u8]) -> Result<LogTime, Skip> {
     static PARSER: DateTimeParser = DateTimeParser::new();
     PARSER.parse_timestamp(text).map_err(|_| Skip::BadTime).and_then(micros_of)
 }
 
 /// For a time in UTC: the text of its minute, and how far past that it is.
 #[inline]
-fn split_at_minute(text: &[u8]) -> Option<(&[u8; MINUTE_BYTES], Micros)> {
+fn split_at_minute(text: &[u8]) -> Option<(&[u8; MINUTE_BYTES], u64)> {
     let (minute @ [.., b':', _, _, b':'], rest) = text.split_first_chunk::<MINUTE_BYTES>()? else {
         return None;
     };
@@ -47,7 +47,7 @@ fn split_at_minute(text: &[u8]) -> Option<(&[u8; MINUTE_BYTES], Micros)> {
         }
         _ => return None,
     };
-    Some((minute, number(seconds).filter(|&seconds| seconds < 60)? * SECOND + micros))
+    Some((minute, number(seconds).filter(|&seconds| seconds < 60)? * MICROS_PER_SECOND + micros))
 }
 
 #[cfg(test)]

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use tidegate::time::{DAY, Millis};
+use tidegate::time::{DAY, Millis, Timestamp};
 
 use crate::replay::phrases::{count, instant, span};
 use crate::replay::report::{Timeline, round_span};
@@ -38,7 +38,7 @@ pub fn write(out: &mut impl Write, timeline: &Timeline, rejected_label: &str) ->
 
     let pitch = (RIGHT - LEFT) / timeline.bars.len() as f64;
     for (index, bar) in timeline.bars.iter().enumerate().filter(|(_, bar)| bar.requests > 0) {
-        let time = instant(timeline.start + index as u64 * timeline.step);
+        let time = instant(timeline.start + timeline.step * index as u64);
         let (requests, rejected) = (count(bar.requests), count(bar.rejected));
         write!(out, "<g><title>{time}: requests {requests}, {rejected_label} {rejected}</title>")?;
         // At least one unit high, so that a single request or rejection shows.
@@ -60,17 +60,17 @@ pub fn write(out: &mut impl Write, timeline: &Timeline, rejected_label: &str) ->
 }
 
 fn write_time_axis(out: &mut impl Write, timeline: &Timeline) -> io::Result<()> {
-    let length: Millis = timeline.bars.len() as u64 * timeline.step;
-    let step = round_span(length.div_ceil(MOST_TIME_LABELS));
+    let length = timeline.step * timeline.bars.len() as u64;
+    let step = round_span(Millis(length.0.div_ceil(MOST_TIME_LABELS)));
     let format = match step {
-        ..60_000 => "%H:%M:%S",
-        DAY.. => "%Y-%m-%d",
+        Millis(..60_000) => "%H:%M:%S",
+        _ if step >= DAY => "%Y-%m-%d",
         _ if length > DAY => "%b %-d %H:%M",
         _ => "%H:%M",
     };
-    let first = timeline.start.next_multiple_of(step);
-    for time in (first..=timeline.start + length).step_by(step as usize) {
-        let x = LEFT + (RIGHT - LEFT) * (time - timeline.start) as f64 / length as f64;
+    let first = timeline.start.0.next_multiple_of(step.0);
+    for time in (first..=(timeline.start + length).0).step_by(step.0 as usize).map(Timestamp) {
+        let x = LEFT + (RIGHT - LEFT) * time.since(timeline.start).0 as f64 / length.0 as f64;
         let (y, label) = (HEIGHT - 4.0, instant(time).strftime(format));
         writeln!(
             out,

@@ -11,7 +11,9 @@ use self::names::{Dialect, Key, Text};
 use self::values::{Each, Name, QuantityVisitor};
 use super::mesh::Hop;
 use super::scan::given;
-use super::{Micros, Skip, rfc3339};
+use tidegate::time::{Micros, Millis};
+
+use super::{LogTime, Skip, rfc3339};
 use crate::replay::entry::EntryWriter;
 use crate::replay::fields::{Field, Side};
 
@@ -25,8 +27,8 @@ pub struct Parser {
 
 #[derive(Default)]
 struct Found {
-    time: Option<Result<Micros, Skip>>,
-    start_time: Option<Result<Micros, Skip>>,
+    time: Option<Result<LogTime, Skip>>,
+    start_time: Option<Result<LogTime, Skip>>,
     time_is_end: bool,
     duration: Option<Micros>,
     /// The line has a place for a method, and none in it, as for a TCP connection.
@@ -34,7 +36,7 @@ struct Found {
 }
 
 impl Parser {
-    pub fn parse(&mut self, line: &[u8], entry: &mut EntryWriter) -> Result<Micros, Skip> {
+    pub fn parse(&mut self, line: &[u8], entry: &mut EntryWriter) -> Result<LogTime, Skip> {
         // Checked once for the line, which is quicker than once for each string.
         let line = str::from_utf8(line).map_err(|_| Skip::BadJson)?;
         self.parse_as(Dialect::Standard, line, entry).or_else(|skip| {
@@ -49,7 +51,7 @@ impl Parser {
         dialect: Dialect,
         line: &str,
         entry: &mut EntryWriter,
-    ) -> Result<Micros, Skip> {
+    ) -> Result<LogTime, Skip> {
         self.found = Found::default();
         self.texts.iter_mut().for_each(Vec::clear);
         self.forwarded_for.clear();
@@ -64,15 +66,15 @@ impl Parser {
         }
         let time = self.start_time()?;
         self.write_texts(entry)?;
-        entry.duration = self.found.duration.map(|micros| micros / 1_000);
+        entry.duration = self.found.duration.map(|micros| Millis(micros.0 / 1_000));
         Ok(time)
     }
 
-    fn start_time(&self) -> Result<Micros, Skip> {
+    fn start_time(&self) -> Result<LogTime, Skip> {
         let Found { time, start_time, time_is_end, duration, .. } = self.found;
         let time =
             start_time.filter(Result::is_ok).or(time).or(start_time).ok_or(Skip::NoTime)??;
-        Ok(time.saturating_sub(duration.filter(|_| time_is_end).unwrap_or(0)))
+        Ok(time.saturating_sub(duration.filter(|_| time_is_end).unwrap_or_default().0))
     }
 
     fn write_texts(&self, entry: &mut EntryWriter) -> Result<(), Skip> {
@@ -159,7 +161,7 @@ impl<'de> Visitor<'de> for Object<'_> {
                 }
                 Some(Key::Duration(unit)) => {
                     let number = map.next_value_seed(quantity)?.number();
-                    found.duration = number.map(|it| (it * unit + 0.5) as Micros);
+                    found.duration = number.map(|it| Micros((it * unit + 0.5) as u64));
                 }
                 Some(Key::ServiceTime) => map.next_value_seed(&mut Each(|value: &[u8]| {
                     entry.signs.envoy_headers = given(value).is_some();

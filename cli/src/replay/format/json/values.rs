@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::de::{self, DeserializeSeed, Deserializer, SeqAccess, Visitor};
 
-use crate::replay::format::{Micros, Skip, rfc3339, within_the_clock};
+use crate::replay::format::{LogTime, Skip, rfc3339, within_the_clock};
 
 /// Looks up the name of a field, with no copy of it.
 pub struct Name<F>(pub F);
@@ -81,7 +81,7 @@ impl<'de, F: FnMut(&[u8])> Visitor<'de> for &mut Each<F> {
 /// A number, which may be in quotes, or a time in RFC 3339.
 pub enum Quantity {
     Number(f64),
-    Time(Result<Micros, Skip>),
+    Time(Result<LogTime, Skip>),
 }
 
 impl Quantity {
@@ -89,7 +89,7 @@ impl Quantity {
         if let Self::Number(number) = self { Some(number) } else { None }
     }
 
-    pub fn time(self) -> Result<Micros, Skip> {
+    pub fn time(self) -> Result<LogTime, Skip> {
         match self {
             // Rounded, because the double nearest to 13.123 may lie just below it.
             Self::Number(seconds) => within_the_clock((seconds * 1e6 + 0.5) as i64),
