@@ -1,6 +1,6 @@
 //! Runs the engine with no proxy around it, for `tidegate replay` and for tests.
 //!
-//! The caller sets the wall clock. There is no Redis, and a request that would be delayed is released
+//! The caller sets the wall clock. There is no Redis, and a request that would be delayed goes on
 //! at once, so every request is decided at the time of its arrival.
 
 use std::cell::Cell;
@@ -89,7 +89,7 @@ impl<S: SharedData + Clone> OfflineWorker<S> {
         self.state.steady.update(|steady| steady + MAX_DELAY.into());
     }
 
-    /// Returns whether a paused request was released.
+    /// Returns whether a paused request was unpaused.
     fn drain_actions(&mut self) -> bool {
         let actions = std::iter::from_fn(|| self.engine.poll_action());
         actions.filter(|action| matches!(action, Action::Resume(_) | Action::Reject(..))).count()

@@ -9,7 +9,7 @@ use crate::time::{Millis, SteadyTime};
 
 /// Envoy resumes or answers each stream from inside the callbacks of the one before, so a long
 /// batch would overflow the stack.
-const MAX_RELEASES_AT_ONCE: usize = 48;
+const MAX_UNPAUSED_AT_ONCE: usize = 48;
 
 #[derive(Debug)]
 pub enum Action {
@@ -38,9 +38,9 @@ pub(super) struct PendingActions {
     /// False if there are certainly none, as after most events.
     any: bool,
     call: Option<RedisCall>,
-    /// Paused requests whose wait is over, and how many of them this event may still release.
-    releases: VecDeque<(RequestId, Step)>,
-    releases_left: usize,
+    /// Paused requests whose wait is over, and how many of them this event may still unpause.
+    ready: VecDeque<(RequestId, Step)>,
+    unpauses_left: usize,
     wake: Wake,
     /// When the host's timer fires, if it is set.
     timer: SteadyTime,
@@ -53,8 +53,8 @@ impl PendingActions {
         Self {
             any: true,
             call: None,
-            releases: VecDeque::new(),
-            releases_left: 0,
+            ready: VecDeque::new(),
+            unpauses_left: 0,
             wake: Wake::NotNeeded,
             timer: SteadyTime::NEVER,
             checks_timer: true,
@@ -81,18 +81,18 @@ impl PendingActions {
         self.wake = Wake::NotNeeded;
     }
 
-    pub fn release(&mut self, id: RequestId, step: Step) {
-        self.releases.push_back((id, step));
+    pub fn unpause(&mut self, id: RequestId, step: Step) {
+        self.ready.push_back((id, step));
     }
 
-    pub fn cancel_release(&mut self, id: RequestId) {
-        self.releases.retain(|&(other, _)| other != id);
+    pub fn cancel_unpause(&mut self, id: RequestId) {
+        self.ready.retain(|&(other, _)| other != id);
     }
 
     /// Ends the work of a wake. Envoy does not let one callback both make a call and answer a
-    /// stream, so after a call the releases wait for another wake.
+    /// stream, so after a call the paused requests wait for another wake.
     pub fn end_wake(&mut self, call: Option<RedisCall>) {
-        self.releases_left = if call.is_some() { 0 } else { MAX_RELEASES_AT_ONCE };
+        self.unpauses_left = if call.is_some() { 0 } else { MAX_UNPAUSED_AT_ONCE };
         self.checks_timer |= call.is_some();
         (self.call, self.any) = (call, true);
     }
@@ -110,10 +110,10 @@ impl<H: Host> Engine<H> {
         if let Some(call) = pending.call.take() {
             return Some(Action::CallRedis(call));
         }
-        if pending.releases_left > 0
-            && let Some((id, step)) = pending.releases.pop_front()
+        if pending.unpauses_left > 0
+            && let Some((id, step)) = pending.ready.pop_front()
         {
-            pending.releases_left -= 1;
+            pending.unpauses_left -= 1;
             let request = &mut self.requests[id];
             request.phase = Phase::Running;
             let is_rejected = step == Step::Reject;
@@ -123,8 +123,8 @@ impl<H: Host> Engine<H> {
                 Action::Resume(request.stream)
             });
         }
-        pending.releases_left = 0;
-        if !pending.releases.is_empty() {
+        pending.unpauses_left = 0;
+        if !pending.ready.is_empty() {
             pending.wake();
         }
         if pending.wake == Wake::Needed {

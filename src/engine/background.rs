@@ -54,7 +54,7 @@ impl<H: Host> Engine<H> {
             self.cancel_pause(id);
             self.requests[id].phase = Phase::Running;
             let step = if was_jitter { self.decide(id, self.event_time) } else { Step::Continue };
-            self.release(id, step);
+            self.unpause(id, step);
         }
     }
 
@@ -82,7 +82,7 @@ impl<H: Host> Engine<H> {
             if is_enforced && request.phase == Phase::AwaitingRedis {
                 request.phase = Phase::Running;
                 let step = self.act_on_outcome(id, now);
-                self.release(id, step);
+                self.unpause(id, step);
             } else {
                 let rejected =
                     if is_enforced { RuleMetric::Rejected } else { RuleMetric::WouldReject };
@@ -96,10 +96,10 @@ impl<H: Host> Engine<H> {
     }
 
     /// Queues the action for a request that has been paused, unless it is paused again.
-    fn release(&mut self, id: RequestId, step: Step) {
+    fn unpause(&mut self, id: RequestId, step: Step) {
         if step != Step::Pause {
             self.requests[id].phase = Phase::Ready;
-            self.pending.release(id, step);
+            self.pending.unpause(id, step);
         }
     }
 

@@ -120,7 +120,7 @@ impl<H: Host> Engine<H> {
     /// A request's headers have arrived. `redirect` identifies the request if it was given to
     /// [`Self::handle_redirect`] before.
     ///
-    /// Returns `None` if no rule applies, and the engine then needs to hear no more of the request.
+    /// Returns `None` if no rule applies to any leg, and the engine then needs no more events for it.
     /// Otherwise [`Self::handle_end`] or [`Self::handle_redirect`] must follow.
     pub fn handle_request(
         &mut self,
@@ -148,7 +148,9 @@ impl<H: Host> Engine<H> {
         }
         let jitter = if self.has_jitter { self.draw_jitter(id) } else { None };
         let step = match jitter {
-            Some((duration, charge)) => self.delay(id, charge, duration, Phase::Jittering, now),
+            Some((duration, charge)) => {
+                self.delay_or_reject(id, charge, duration, Phase::Jittering, now)
+            }
             None => self.decide(id, now),
         };
         Some((id, step))
@@ -201,10 +203,12 @@ impl<H: Host> Engine<H> {
     /// The enforced transaction has been decided. Shadow rules count only a request that goes on.
     fn act_on_outcome(&mut self, id: RequestId, now: Now) -> Step {
         let transaction = &self.requests[id].decision.enforced;
+        if !transaction.is_allowed() {
+            return self.reject(id);
+        }
         let step = match transaction.delay() {
-            _ if !transaction.is_allowed() => return self.reject(id),
             Some((duration, charge)) => {
-                self.delay(id, charge, duration.into(), Phase::Delayed, now)
+                self.delay_or_reject(id, charge, duration.into(), Phase::Delayed, now)
             }
             None => Step::Continue,
         };
@@ -240,7 +244,7 @@ impl<H: Host> Engine<H> {
 
     /// Delays a request because of one of its charges, or rejects it if too many are delayed.
     #[inline(never)]
-    fn delay(
+    fn delay_or_reject(
         &mut self,
         id: RequestId,
         charge: usize,
@@ -327,7 +331,7 @@ impl<H: Host> Engine<H> {
             self.delays.remove(id, delay);
         }
         if std::mem::replace(&mut request.phase, Phase::Cancelled) == Phase::Ready {
-            self.pending.cancel_release(id);
+            self.pending.cancel_unpause(id);
         }
     }
 

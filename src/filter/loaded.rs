@@ -19,7 +19,7 @@ pub struct LoadedPolicy(Digest);
 
 impl LoadedPolicy {
     pub fn new(policy: Digest) -> Self {
-        change(|loaded| loaded.push(policy));
+        update_loaded(|loaded| loaded.push(policy));
         Self(policy)
     }
 
@@ -31,7 +31,7 @@ impl LoadedPolicy {
 
 impl Drop for LoadedPolicy {
     fn drop(&mut self) {
-        change(|loaded| {
+        update_loaded(|loaded| {
             if let Some(index) = loaded.iter().position(|id| *id == self.0) {
                 loaded.swap_remove(index);
             }
@@ -39,7 +39,7 @@ impl Drop for LoadedPolicy {
     }
 }
 
-fn change(change: impl FnOnce(&mut Vec<Digest>)) {
+fn update_loaded(change: impl FnOnce(&mut Vec<Digest>)) {
     LOADED.with_borrow_mut(|loaded| {
         change(loaded);
         HAS_SEVERAL_NAMES.set(loaded.iter().any(|id| *id != loaded[0]));

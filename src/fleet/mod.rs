@@ -39,7 +39,7 @@ use lag::Lag;
 use lease::Leases;
 use loop_clock::LoopClock;
 use outbox::Outbox;
-use route::{Placement, Rejection, Route};
+use route::{Placement, RejectCause, Route};
 use transport::{CallError, CallId, Health, Moment, Transport};
 
 /// The end of one transaction's wait for Redis. Pass it to [`Fleet::complete`].
@@ -245,8 +245,8 @@ impl<H: Host> Fleet<H> {
         now: Now,
     ) -> Option<bool> {
         // Proxy rules are charged before the wait, or they could not stop a flood of waiting requests.
-        let early = self.charged_early(transaction);
-        let early = &mut transaction.charges[..early];
+        let count = self.charged_early(transaction);
+        let early = &mut transaction.charges[..count];
         early.iter_mut().for_each(|charge| charge.counter.limit.is_refundable = true);
         if !limiter.charge_or_reject(early, now) {
             self.cancel_lease_requests(&operation);
@@ -355,17 +355,17 @@ impl<H: Host> Fleet<H> {
 fn reject_locally<H: Host>(
     limiter: &mut Limiter<H>,
     transaction: &mut Transaction,
-    cause: Rejection,
+    cause: RejectCause,
     now: Now,
 ) {
     let (own, fleet) = split_charges(transaction);
     match cause {
-        Rejection::ProxyRule => {
+        RejectCause::ProxyRule => {
             limiter.record_rejection(own, now);
             limiter.has_room(fleet, now);
         }
-        Rejection::Cached => _ = limiter.has_room(fleet, now),
-        Rejection::LocalCopy(results) => {
+        RejectCause::Cached => _ = limiter.has_room(fleet, now),
+        RejectCause::LocalCopy(results) => {
             fleet.clone_from_slice(&results);
             limiter.record_rejection(fleet, now);
         }

@@ -15,7 +15,7 @@ const MAX_UNANSWERED_FOR_SHADOW: usize = 256;
 pub(super) enum Route {
     /// This worker holds leases for all of the fleet charges.
     Lease,
-    Reject(Rejection),
+    Reject(RejectCause),
     /// Redis is down, slow or overloaded.
     Fallback,
     AskRedis {
@@ -26,7 +26,7 @@ pub(super) enum Route {
 }
 
 /// Why the proxy can reject a request without asking Redis.
-pub(super) enum Rejection {
+pub(super) enum RejectCause {
     ProxyRule,
     /// Redis has just rejected the same request.
     Cached,
@@ -88,18 +88,18 @@ impl<H: Host> Fleet<H> {
             self.overdraft.is_some() && has_final_cost(transaction) && !self.is_full(false);
         let (own, fleet) = split_charges(transaction);
         if !limiter.has_room(own, now) {
-            return Route::Reject(Rejection::ProxyRule);
+            return Route::Reject(RejectCause::ProxyRule);
         }
         if self.is_down() {
             return Route::Fallback;
         }
         if fleet.chunk_by_mut(same_client).any(|group| limiter.rejections().look_up(group, now)) {
-            return Route::Reject(Rejection::Cached);
+            return Route::Reject(RejectCause::Cached);
         }
         if self.lag.trusts_copy(fleet, steady) {
             let mut results = fleet.to_vec();
             if !limiter.has_room(&mut results, now) {
-                return Route::Reject(Rejection::LocalCopy(results));
+                return Route::Reject(RejectCause::LocalCopy(results));
             }
         }
         if self.transport.health() == Health::Slow || wire::answer_size(fleet) > MAX_ANSWER_SIZE {
